@@ -1,0 +1,27 @@
+import os
+
+import pytest
+
+from yolo_trt_ros.backends.cuda import has_nvidia_gpu
+
+
+def pytest_collection_modifyitems(items):
+    if not has_nvidia_gpu():
+        for item in items:
+            if item.get_closest_marker("gpu"):
+                item.add_marker(pytest.mark.skip(reason="needs an NVIDIA GPU"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    """Keeps engines out of the user's cache, but lets hub downloads stay there."""
+    user_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HF_HOME", os.environ.get("HF_HOME", f"{user_cache}/huggingface"))
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(params=["cpu", pytest.param("tensorrt", marks=pytest.mark.gpu)])
+def backend(request):
+    return request.param

@@ -1,0 +1,21 @@
+"""A fast TensorRT object detector for ROS 2. Start with `Detector`."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from yolo_trt_ros.detections import Detections
+    from yolo_trt_ros.detector import Detector
+    from yolo_trt_ros.errors import UserError
+    from yolo_trt_ros.frame import Frame
+
+__all__ = ["Detections", "Detector", "Frame", "UserError"]
+
+_MODULES = {"Detections": "detections", "Detector": "detector", "Frame": "frame", "UserError": "errors"}
+
+
+def __getattr__(name: str) -> Any:
+    # Lazy, so that `yolo-trt --help` does not wait for NumPy.
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -1,0 +1,28 @@
+"""What runs a model: TensorRT on a GPU, or ONNX Runtime on the CPU."""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from yolo_trt_ros.detections import Detections
+from yolo_trt_ros.frame import View
+from yolo_trt_ros.model import ModelSpec
+from yolo_trt_ros.selection import Selection
+
+Pending = Callable[[], list[Detections]]
+
+
+class Backend(Protocol):
+    name: str
+    spec: ModelSpec
+    max_batch: int
+
+    def submit(self, views: Sequence[View], selection: Selection) -> Pending:
+        """Starts on up to `max_batch` views, whose pixels it no longer needs. Call the result to wait for them."""
+
+    def infer(self, inputs: NDArray[np.float32]) -> dict[str, NDArray[np.float32]]:
+        """The head tensors for up to `max_batch` preprocessed inputs."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,52 @@
+"""Runs a model on ONNX Runtime: the backend for hosts without a GPU, and the reference for engines."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from yolo_trt_ros.backends import Pending
+from yolo_trt_ros.detections import Detections
+from yolo_trt_ros.frame import View
+from yolo_trt_ros.graph.runtime import open_session
+from yolo_trt_ros.model import Model
+from yolo_trt_ros.plugins.decode import Tensors, decode
+from yolo_trt_ros.plugins.nms import suppress
+from yolo_trt_ros.plugins.preprocess import preprocess, to_source
+from yolo_trt_ros.selection import Selection
+
+
+class CpuBackend:
+    name = "cpu"
+
+    def __init__(self, model: Model, max_batch: int = 1) -> None:
+        self.spec = model.spec
+        self.max_batch = max_batch
+        self._copies = model.fixed_batch or 1
+        self._input_name = model.graph.graph.input[0].name
+        self._session = open_session(model.graph)
+
+    def submit(self, views: Sequence[View], selection: Selection) -> Pending:
+        results = [self._detect(view, selection) for view in views]
+        return lambda: results
+
+    def infer(self, inputs: NDArray[np.float32]) -> dict[str, NDArray[np.float32]]:
+        outputs = [self._infer_one(one) for one in inputs]
+        return {name: np.stack([tensors[name] for tensors in outputs]) for name in self.spec.head.tensors}
+
+    def close(self) -> None:
+        self._session = None
+
+    def _infer_one(self, network_input: NDArray[np.float32]) -> Tensors:
+        # One at a time: a batch is no faster on a CPU, and takes more memory.
+        names = self.spec.head.tensors
+        batch = np.broadcast_to(network_input, (self._copies, *network_input.shape))
+        outputs = self._session.run(names, {self._input_name: batch})
+        return {name: output[0] for name, output in zip(names, outputs, strict=True)}
+
+    def _detect(self, view: View, selection: Selection) -> Detections:
+        recipe, head = self.spec.recipe, self.spec.head
+        candidates = decode(head, self._infer_one(preprocess(view, recipe)), selection)
+        kept = suppress(candidates, head, selection)
+        xyxy = to_source(candidates.xyxy[kept], view.crop, recipe)
+        return Detections(xyxy, candidates.scores[kept], candidates.class_indices[kept].astype(np.int32))

@@ -1,0 +1,115 @@
+"""Frames in, detections out: what the node, the command line and Python programs all use."""
+
+import dataclasses
+import logging
+import threading
+from collections import deque
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from yolo_trt_ros import building
+from yolo_trt_ros.backends import Backend, Pending
+from yolo_trt_ros.backends.cuda import has_nvidia_gpu
+from yolo_trt_ros.detections import Detections
+from yolo_trt_ros.errors import SettingError, UserError
+from yolo_trt_ros.formats.labels import class_names
+from yolo_trt_ros.frame import Frame, View
+from yolo_trt_ros.progress import Progress, ignore_progress
+from yolo_trt_ros.selection import Selection
+from yolo_trt_ros.settings import LIVE, Settings
+
+logger = logging.getLogger(__name__)
+
+Image = Frame | NDArray[Any]
+
+
+class Detector:
+    """`Detector(model=..., **settings)` loads or builds the engine and warms it up. Threads may share it."""
+
+    def __init__(
+        self,
+        model: str | Path | Settings | None = None,
+        *,
+        progress: Progress = ignore_progress,
+        **settings: Any,
+    ) -> None:
+        if isinstance(model, Settings):
+            self.settings = model.from_mapping({**dataclasses.asdict(model), **settings})
+        else:
+            self.settings = Settings.from_mapping({"model": model, **settings})
+        self._lock = threading.Lock()
+        self._closed = False
+        self._backend, self.precision = _open_backend(self.settings, progress)
+        self.backend = self._backend.name
+        self.spec = self._backend.spec
+        self.max_batch = self._backend.max_batch
+        try:
+            self.labels = class_names(self.spec, self.settings)
+            self.selection = Selection.resolve(self.settings, self.spec.head, self.labels)
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> "Detector":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Frees the model and the GPU's memory."""
+        with self._lock:
+            if not self._closed:
+                self._closed = True
+                self._backend.close()
+
+    def update(self, **live_settings: Any) -> None:
+        """Changes live settings from the next frame on. If one is refused, none changes."""
+        settings = self.settings.from_mapping({**dataclasses.asdict(self.settings), **live_settings})
+        for name in live_settings:
+            if settings.options()[name].group != LIVE:
+                raise SettingError(f"{name} cannot change while the detector runs. Make a new one.")
+        self.selection = Selection.resolve(settings, self.spec.head, self.labels)
+        self.settings = settings
+
+    def detect(self, image: Image) -> Detections:
+        """Detects in a `Frame`, or in an array as OpenCV holds it: BGR, BGRA or grey."""
+        return self.detect_batch([image])[0]
+
+    def detect_batch(self, images: Iterable[Image]) -> list[Detections]:
+        """Detects in any number of images of any sizes, `max_batch` at a time."""
+        return list(self.detect_stream(images))
+
+    def detect_stream(self, images: Iterable[Image]) -> Iterator[Detections]:
+        """Like `detect_batch`, but lazy. It reads one batch ahead, to upload it while the GPU works."""
+        views = (
+            View.whole(image if isinstance(image, Frame) else Frame.from_array(image)) for image in images
+        )
+        pending: deque[Pending] = deque()
+        while (batch := list(islice(views, self.max_batch))) or pending:
+            with self._lock:
+                if self._closed:
+                    raise UserError("The detector is closed. Use it inside its `with` block.")
+                if batch:
+                    pending.append(self._backend.submit(batch, self.selection))
+                results = pending.popleft()() if len(pending) > 1 or not batch else []
+            yield from results
+
+
+def _open_backend(settings: Settings, progress: Progress) -> tuple[Backend, str]:
+    """The backend, and the precision that it runs in."""
+    if settings.backend == "tensorrt" or (settings.backend == "auto" and has_nvidia_gpu()):
+        from yolo_trt_ros.backends.tensorrt import TensorRTBackend
+
+        engine = building.provide_engine(settings, progress)
+        return TensorRTBackend(engine, settings), engine.precision
+    from yolo_trt_ros.backends.cpu import CpuBackend
+
+    if settings.backend == "auto":
+        logger.warning("There is no NVIDIA GPU here, so the model runs on the CPU, far more slowly.")
+    precision = "fp32" if settings.precision == "fp16" else settings.precision
+    return CpuBackend(building.prepare_model(settings, progress), settings.batch_size), precision

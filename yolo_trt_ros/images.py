@@ -1,0 +1,77 @@
+"""Image files and compressed images, decoded into frames."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import simplejpeg
+from PIL import Image, ImageOps
+
+from yolo_trt_ros.errors import FrameError
+from yolo_trt_ros.frame import Frame, check_size
+
+IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm"})
+
+_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "PPM")
+_JPEG_START = b"\xff\xd8"
+_ORIENTATION_TAG = 0x0112
+_DECODE_ERRORS = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
+
+
+def decode_image(data: Any) -> Frame:
+    """Decodes JPEG, PNG or the like from a buffer, as stored. Other threads run meanwhile."""
+    try:
+        if bytes(data[:2]) == _JPEG_START:
+            return _decode_jpeg(data)
+        return _to_frame(_open(data))
+    except FrameError:
+        raise
+    except _DECODE_ERRORS as error:
+        raise _undecodable(error) from error
+
+
+def read_image(path: str | Path) -> Frame:
+    """Reads an image file, turned upright as its EXIF data says."""
+    try:
+        data = Path(path).read_bytes()
+    except OSError as error:
+        raise FrameError(f"{path}: {error.strerror}. Check the path.") from error
+    try:
+        image = _open(data)
+        if image.format == "JPEG" and image.getexif().get(_ORIENTATION_TAG, 1) == 1:
+            return _decode_jpeg(data)
+        return _to_frame(ImageOps.exif_transpose(image))
+    except FrameError as error:
+        raise FrameError(f"{path}: {error}") from error
+    except _DECODE_ERRORS as error:
+        raise FrameError(f"{path}: {_undecodable(error)}") from error
+
+
+def list_images(folder: Path) -> list[Path]:
+    """The image files in a folder and below it, sorted."""
+    found = (path for path in folder.rglob("*") if path.suffix.lower() in IMAGE_SUFFIXES)
+    return sorted(path for path in found if path.is_file() and not path.name.startswith("."))
+
+
+def _undecodable(error: Exception) -> FrameError:
+    cause = "its format is not known" if isinstance(error, Image.UnidentifiedImageError) else error
+    return FrameError(f"The image cannot be decoded ({cause}). Give a whole JPEG or PNG.")
+
+
+def _open(data: Any) -> Image.Image:
+    image = Image.open(io.BytesIO(data), formats=_FORMATS)
+    check_size(*image.size)
+    return image
+
+
+def _decode_jpeg(data: Any) -> Frame:
+    height, width, _, _ = simplejpeg.decode_jpeg_header(data)
+    check_size(width, height)
+    return Frame.from_array(simplejpeg.decode_jpeg(data, "BGR"))
+
+
+def _to_frame(image: Image.Image) -> Frame:
+    if image.mode.startswith("I"):
+        return Frame.from_array(np.asarray(image).astype(np.uint16))
+    return Frame.from_array(np.asarray(image.convert("RGB")), "rgb8")

@@ -1,0 +1,77 @@
+"""Reads RGB from a frame of any encoding. The reference of pixels.cuh."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from yolo_trt_ros.frame import Encoding, Frame, Layout
+
+Indices = NDArray[np.intp]
+
+
+def read_pixels(frame: Frame, ys: Indices, xs: Indices) -> NDArray[Any]:
+    """Red, green and blue planes [3, len(ys), len(xs)], from 0 to 255: uint8 if stored so, else float32."""
+    return _READERS[frame.encoding.layout](frame, ys, xs)
+
+
+def rows_read(encoding: Encoding, height: int, ys: Indices) -> Indices:
+    """The rows of memory, sorted, that hold what the pixel rows `ys` are made from."""
+    if encoding.layout == Layout.BAYER:
+        ys = np.clip(ys, 1, height - 2)[:, None] + np.arange(-1, 2)
+    elif encoding.layout == Layout.YUV420:
+        ys = np.concatenate([ys, height + ys // 2])
+    return np.unique(ys)
+
+
+def _samples(frame: Frame, ys: Indices, columns: Indices) -> NDArray[Any]:
+    """[len(ys), *columns.shape] of the frame's samples."""
+    rows = frame.rows.take(ys, axis=0)
+    if frame.encoding.sample_bytes == 1:
+        return rows.take(columns, axis=1)
+    words = rows[:, : rows.shape[1] // 2 * 2].view(">u2" if frame.big_endian else "<u2")
+    return words.take(columns, axis=1) / np.float32(257)
+
+
+def _packed(frame: Frame, ys: Indices, xs: Indices) -> NDArray[Any]:
+    columns = xs * frame.encoding.samples + np.array(frame.encoding.offsets)[:, None]
+    return _samples(frame, ys, columns).transpose(1, 0, 2)
+
+
+def _bayer(frame: Frame, ys: Indices, xs: Indices) -> NDArray[Any]:
+    # Bilinear, and a border pixel takes its inner neighbour's colour, as in OpenCV.
+    ys, xs = np.clip(ys, 1, frame.height - 2), np.clip(xs, 1, frame.width - 2)
+    columns = xs + np.arange(-1, 2)[:, None]
+    above, level, below = (_samples(frame, ys + dy, columns).astype(np.float32) for dy in (-1, 0, 1))
+    centre = level[:, 1]
+    across = (level[:, 0] + level[:, 2]) / 2
+    upright = (above[:, 1] + below[:, 1]) / 2
+    diagonal = (above[:, 0] + above[:, 2] + below[:, 0] + below[:, 2]) / 4
+    red_column = xs % 2 == frame.encoding.offsets[0]
+    red_row = (ys % 2 == frame.encoding.offsets[1])[:, None]
+    red = np.where(red_row, np.where(red_column, centre, across), np.where(red_column, upright, diagonal))
+    blue = np.where(red_row, np.where(red_column, diagonal, upright), np.where(red_column, across, centre))
+    green = np.where(red_row == red_column, (across + upright) / 2, centre)
+    return np.stack([red, green, blue])
+
+
+def _yuv422(frame: Frame, ys: Indices, xs: Indices) -> NDArray[Any]:
+    y_at, u_at, v_at = frame.encoding.offsets
+    pairs = xs // 2 * 4
+    yuv = _samples(frame, ys, np.stack([xs * 2 + y_at, pairs + u_at, pairs + v_at]))
+    return _yuv_to_rgb(yuv[:, 0], yuv[:, 1], yuv[:, 2])
+
+
+def _yuv420(frame: Frame, ys: Indices, xs: Indices) -> NDArray[Any]:
+    uv = _samples(frame, frame.height + ys // 2, xs // 2 * 2 + np.array(frame.encoding.offsets[1:])[:, None])
+    return _yuv_to_rgb(_samples(frame, ys, xs), uv[:, 0], uv[:, 1])
+
+
+def _yuv_to_rgb(y: NDArray[Any], u: NDArray[Any], v: NDArray[Any]) -> NDArray[Any]:
+    # BT.601 with limited range, as cv_bridge has it.
+    luma = 1.164 * np.maximum(y.astype(np.float32) - 16, 0)
+    u, v = u.astype(np.float32) - 128, v.astype(np.float32) - 128
+    return np.stack([luma + 1.596 * v, luma - 0.813 * v - 0.391 * u, luma + 2.018 * u]).clip(0, 255)
+
+
+_READERS = {Layout.PACKED: _packed, Layout.BAYER: _bayer, Layout.YUV422: _yuv422, Layout.YUV420: _yuv420}
