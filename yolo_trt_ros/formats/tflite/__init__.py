@@ -1,0 +1,16 @@
+"""TFLite SSD, float or quantised, that ends in TFLite_Detection_PostProcess."""
+
+from pathlib import Path
+
+from yolo_trt_ros.model import Model
+from yolo_trt_ros.settings import Settings
+
+
+def recognises(path: Path, start: bytes) -> bool:
+    return start[4:8] == b"TFL3"
+
+
+def read(path: Path, weights: Path | None, settings: Settings) -> Model:
+    from yolo_trt_ros.formats.tflite.reader import read_tflite
+
+    return read_tflite(path, settings)
