@@ -1,0 +1,59 @@
+"""Frames from bags, image folders, list files and videos, without ROS.
+
+source = open_source(path)
+for sample, frame in decode_in_order(source):
+    ...  # `frame` is a FrameError if the sample cannot be decoded
+"""
+
+from pathlib import Path
+
+from yolo_trt_ros.errors import UserError
+from yolo_trt_ros.images import IMAGE_SUFFIXES
+from yolo_trt_ros.sources.decoding import decode_in_order
+from yolo_trt_ros.sources.layout import bag_files, find_bags, is_one_bag
+from yolo_trt_ros.sources.pictures import open_folder, open_image, open_list
+from yolo_trt_ros.sources.source import Sample, Source
+from yolo_trt_ros.sources.video import VIDEO_SUFFIXES, VideoSource
+
+__all__ = ["Sample", "Source", "decode_in_order", "expand_sources", "is_bag", "open_source"]
+
+_LIST_SUFFIXES = frozenset({".txt", ".list", ".lst"})
+
+
+def is_bag(path: Path) -> bool:
+    return is_one_bag(path) if path.is_dir() else bool(bag_files(path))
+
+
+def open_source(path: str | Path, topic: str | None = None) -> Source:
+    """`topic` picks among a bag's image topics. The source holds nothing open, and can be read again."""
+    path = _existing(path)
+    if is_bag(path):
+        from yolo_trt_ros.sources.bag_images import BagSource
+
+        return BagSource(path, topic)
+    if path.is_dir():
+        return open_folder(path)
+    for suffixes, opener in (
+        (IMAGE_SUFFIXES, open_image),
+        (_LIST_SUFFIXES, open_list),
+        (VIDEO_SUFFIXES, VideoSource),
+    ):
+        if path.suffix.lower() in suffixes:
+            return opener(path)
+    raise UserError(
+        f"{path} is not a bag, an image, a list of images (.txt) or a video. "
+        "Give one of those, or a folder of images."
+    )
+
+
+def expand_sources(path: str | Path) -> list[Path]:
+    """The bags in a folder of bags; else the path itself."""
+    path = _existing(path)
+    return (find_bags(path) if path.is_dir() else []) or [path]
+
+
+def _existing(path: str | Path) -> Path:
+    path = Path(path).expanduser()
+    if not path.exists():
+        raise UserError(f"{path} does not exist. Check the path.")
+    return path.parent if path.name == "metadata.yaml" else path

@@ -1,0 +1,49 @@
+"""A bag's image topic as a source."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from yolo_trt_ros.errors import FrameError
+from yolo_trt_ros.frame import Frame
+from yolo_trt_ros.images import decode_image
+from yolo_trt_ros.sources.bag import Bag
+from yolo_trt_ros.sources.message_types import COMPRESSED_IMAGE, IMAGE, parse, stamp_of
+from yolo_trt_ros.sources.source import Sample, Source, stamp_name
+
+
+class BagSource(Source):
+    topic: str
+
+    def __init__(self, path: Path, topic: str | None = None) -> None:
+        self.bag = Bag(path)
+        topic = self.bag.pick_topic((IMAGE, COMPRESSED_IMAGE), topic, "image", "--topic")
+        super().__init__(path, self.bag.count(topic), topic)
+        self.warnings = self.bag.warnings
+
+    def __iter__(self) -> Iterator[Sample]:
+        for channel, log_time, data in self.bag.messages(self.topic):
+            try:
+                message = parse(channel, data)
+            except FrameError as error:
+                yield Sample(stamp_name(log_time), log_time, log_time, "", partial(_fail, str(error)))
+                continue
+            stamp = stamp_of(message)
+            decode = partial(_raw_frame if channel.type == IMAGE else _compressed_frame, message)
+            # Some drivers leave every stamp at zero.
+            yield Sample(stamp_name(stamp or log_time), stamp, log_time, message.header.frame_id, decode)
+
+
+def _raw_frame(image: Any) -> Frame:
+    return Frame.from_buffer(
+        image.data, image.width, image.height, image.step, image.encoding, image.is_bigendian
+    )
+
+
+def _compressed_frame(image: Any) -> Frame:
+    return decode_image(image.data)
+
+
+def _fail(reason: str) -> Frame:
+    raise FrameError(reason)
