@@ -1,0 +1,84 @@
+"""What the precision rewrites need to know about a graph."""
+
+import math
+from collections.abc import Iterable, Iterator
+
+import onnx
+from onnx import helper
+
+_WEIGHT_LAYERS = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul"})
+_LARGEST_SHAPE_CONSTANT = 64
+
+# Operators that only move numbers about.
+MOVERS = frozenset(
+    {"Concat", "Flatten", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"}
+)
+
+
+def tensor_types(model: onnx.ModelProto) -> dict[str, onnx.TypeProto.Tensor]:
+    """The type and shape of each tensor that ONNX can infer, without copying the weights."""
+    graph = model.graph
+    small = [tensor for tensor in graph.initializer if math.prod(tensor.dims) <= _LARGEST_SHAPE_CONSTANT]
+    constants = [helper.make_tensor_value_info(t.name, t.data_type, t.dims) for t in graph.initializer]
+    inputs = {value.name: value for value in (*graph.input, *constants)}
+    outline = helper.make_model(
+        helper.make_graph(graph.node, "outline", list(inputs.values()), graph.output, small),
+        opset_imports=model.opset_import,
+        functions=model.functions,
+    )
+    inferred = onnx.shape_inference.infer_shapes(outline, data_prop=True).graph
+    values = (*inferred.input, *inferred.value_info, *inferred.output)
+    return {value.name: value.type.tensor_type for value in values}
+
+
+def with_nested(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
+    """A node, and those in its branches or loop body."""
+    yield node
+    for attribute in node.attribute:
+        for inner in attribute.g.node:
+            yield from with_nested(inner)
+
+
+def reads(node: onnx.NodeProto) -> set[str]:
+    return {name for one in with_nested(node) for name in one.input if name}
+
+
+def image_tensors(graph: onnx.GraphProto) -> set[str]:
+    """The tensors that depend on the input's pixels, not only on its shape."""
+    found = {graph.input[0].name}
+    for node in graph.node:
+        if node.op_type not in ("Shape", "Size") and reads(node) & found:
+            found.update(node.output)
+    return found - {""}
+
+
+def upstream(graph: onnx.GraphProto, tensors: Iterable[str]) -> set[str]:
+    """The tensors, and all that they are computed from."""
+    found = set(tensors)
+    for node in reversed(graph.node):
+        if found.intersection(node.output):
+            found.update(reads(node), filter(None, node.output))
+    return found
+
+
+def weight_layers(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
+    """The network's convolutions and matrix products, without those that are part of a box decode."""
+    constants = {tensor.name: tensor for tensor in graph.initializer}
+    probabilities: set[str] = set()
+    layers = []
+    for node in graph.node:
+        follows_softmax = bool(probabilities.intersection(node.input[:1]))
+        if node.op_type == "Softmax" or (node.op_type in MOVERS and follows_softmax):
+            probabilities.update(node.output)
+        # A softmax times fixed weights is the expected distance of YOLOv8's head.
+        elif node.op_type in _WEIGHT_LAYERS and not (follows_softmax and node.input[1] in constants):
+            layers.append(node)
+    return layers
+
+
+def quantised_precision(model: onnx.ModelProto) -> str | None:
+    """int8 or fp8 if the graph has Q/DQ nodes."""
+    if not any(node.op_type == "DequantizeLinear" for node in model.graph.node):
+        return None
+    types = {tensor.elem_type for tensor in tensor_types(model).values()}
+    return "fp8" if onnx.TensorProto.FLOAT8E4M3FN in types else "int8"
