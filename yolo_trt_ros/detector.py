@@ -17,10 +17,11 @@ from yolo_trt_ros.backends.cuda import has_nvidia_gpu
 from yolo_trt_ros.detections import Detections
 from yolo_trt_ros.errors import SettingError, UserError
 from yolo_trt_ros.formats.labels import class_names
-from yolo_trt_ros.frame import Frame, View
+from yolo_trt_ros.frame import Crop, Frame, View
 from yolo_trt_ros.progress import Progress, ignore_progress
 from yolo_trt_ros.selection import Selection
 from yolo_trt_ros.settings import LIVE, Settings
+from yolo_trt_ros.tiling import merge, tile_crops
 
 logger = logging.getLogger(__name__)
 
@@ -86,9 +87,26 @@ class Detector:
 
     def detect_stream(self, images: Iterable[Image]) -> Iterator[Detections]:
         """Like `detect_batch`, but lazy. It reads one batch ahead, to upload it while the GPU works."""
-        views = (
-            View.whole(image if isinstance(image, Frame) else Frame.from_array(image)) for image in images
-        )
+        frames = (image if isinstance(image, Frame) else Frame.from_array(image) for image in images)
+        if self.settings.tiles is None:
+            return self._detect_views(map(View.whole, frames))
+        return self._detect_tiled(frames)
+
+    def _detect_tiled(self, frames: Iterator[Frame]) -> Iterator[Detections]:
+        grid, overlap = self.settings.tile_grid, self.settings.tile_overlap
+        unanswered: deque[tuple[Crop, ...]] = deque()
+
+        def views() -> Iterator[View]:
+            for frame in frames:
+                unanswered.append(tile_crops(frame.width, frame.height, grid, overlap))
+                yield from (View(frame, crop) for crop in unanswered[-1])
+
+        results = self._detect_views(views())
+        for whole in results:
+            crops = unanswered.popleft()
+            yield merge([whole, *islice(results, len(crops) - 1)], crops, self.selection)
+
+    def _detect_views(self, views: Iterator[View]) -> Iterator[Detections]:
         pending: deque[Pending] = deque()
         while (batch := list(islice(views, self.max_batch))) or pending:
             with self._lock:

@@ -109,5 +109,14 @@ class Head:
     @property
     def tensors(self) -> tuple[str, ...]:
         """The outputs that are read, in order of first use."""
-        fields = (f for at in self.levels for f in (at.boxes, at.scores, at.objectness, at.class_ids) if f)
-        return tuple(dict.fromkeys(f.tensor for f in fields))
+        return tuple({field.tensor: 0 for level in self.levels for field, _ in self.fields(level).values()})
+
+    def fields(self, level: Level) -> dict[str, tuple[Field, int]]:
+        """The fields that a level has, by name, each with its number of items."""
+        items = {
+            "boxes": 4 * (self.class_count if self.boxes_per_class else self.bins),
+            "scores": 1 if level.class_ids else self.score_columns,
+            "objectness": 1,
+            "class_ids": 1,
+        }
+        return {name: (getattr(level, name), count) for name, count in items.items() if getattr(level, name)}

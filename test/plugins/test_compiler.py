@@ -1,0 +1,22 @@
+import pytest
+
+from yolo_trt_ros.errors import GpuError
+from yolo_trt_ros.plugins.compiler import compile_kernels, find_nvcc
+
+pytestmark = pytest.mark.skipif(find_nvcc() is None, reason="needs nvcc")
+
+JETSON_ORIN = (8, 7)
+
+
+def test_kernels_compile_once(tmp_path):
+    cubin = compile_kernels(JETSON_ORIN, tmp_path)
+    assert all(f".text.{name}\0".encode() in cubin for name in ("preprocess", "decode", "nms"))
+    (stored,) = (tmp_path / "kernels").iterdir()
+    written = stored.stat().st_mtime_ns
+    assert compile_kernels(JETSON_ORIN, tmp_path) == cubin
+    assert stored.stat().st_mtime_ns == written
+
+
+def test_a_gpu_that_the_toolkit_does_not_know(tmp_path):
+    with pytest.raises(GpuError, match="supports this GPU"):
+        compile_kernels((99, 9), tmp_path)

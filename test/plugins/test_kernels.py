@@ -1,0 +1,245 @@
+"""Each CUDA kernel against its NumPy reference, with no engine between them."""
+
+import dataclasses
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+from support.frames import random_frame
+
+from yolo_trt_ros.backends.cuda import Device
+from yolo_trt_ros.backends.kernels import Kernels
+from yolo_trt_ros.backends.pipeline import Pipeline
+from yolo_trt_ros.frame import ENCODINGS, Crop, Frame, View
+from yolo_trt_ros.head import Field, Head, Level, Suppression
+from yolo_trt_ros.model import InputRecipe, ModelSpec
+from yolo_trt_ros.plugins.decode import decode
+from yolo_trt_ros.plugins.nms import suppress
+from yolo_trt_ros.plugins.preprocess import preprocess, to_source
+from yolo_trt_ros.priors import anchor_priors, direct_priors, grid_distance_priors
+from yolo_trt_ros.selection import Selection
+from yolo_trt_ros.settings import Settings
+
+pytestmark = pytest.mark.gpu
+
+BATCH = 3
+RECIPE = InputRecipe(320, 256)
+BLANK = View.whole(Frame.from_array(np.zeros((300, 500, 3), np.uint8)))
+
+
+@contextmanager
+def gpu_pipeline(recipe, head, tensors, input_dtype=np.float32):
+    """Yields the pipeline, and a function that reads the network's input back."""
+    device = Device(0)
+    with device:
+        image = device.zeros((BATCH, 3, recipe.height, recipe.width), input_dtype)
+        outputs = {name: device.to_device(tensor) for name, tensor in tensors.items()}
+        kernels = Kernels(
+            device, ModelSpec("test", "test", recipe, head), image, outputs, Settings().cache_path
+        )
+        yield (
+            Pipeline(device, recipe, kernels, lambda batch, stream: None, [1, BATCH]),
+            lambda: device.read(image),
+        )
+
+
+def selection_of(head, **settings):
+    return Selection.resolve(Settings(**settings), head)
+
+
+def assert_matches_reference(head, tensors, selections, exact):
+    with gpu_pipeline(RECIPE, head, tensors) as (pipeline, _):
+        total = 0
+        for settings in selections:
+            selection = selection_of(head, **settings)
+            for count in (BATCH, 2, 1):
+                results = pipeline.wait(pipeline.submit([BLANK] * count, selection))
+                if count == BATCH:
+                    expected = [reference(head, tensors, image, selection) for image in range(BATCH)]
+                for found, (xyxy, scores, classes) in zip(results, expected[:count], strict=True):
+                    np.testing.assert_allclose(
+                        found.scores, scores, rtol=0 if exact else 1e-5, err_msg=str(settings)
+                    )
+                    # Scores that differ in the last bit may swap places.
+                    ours, theirs = (np.arange(len(scores)),) * 2
+                    if not exact:
+                        distance = np.abs(found.xyxy[:, None] - xyxy).max(axis=2, initial=0)
+                        distance += 1e3 * (found.class_indices[:, None] != classes)
+                        theirs = distance.argmin(axis=1) if len(scores) else theirs
+                    np.testing.assert_array_equal(found.class_indices[ours], classes[theirs])
+                    np.testing.assert_allclose(found.xyxy[ours], xyxy[theirs], atol=0.02)
+                    total += len(found)
+        assert total > 0
+
+
+def reference(head, tensors, image, selection):
+    candidates = decode(head, {name: tensor[image] for name, tensor in tensors.items()}, selection)
+    kept = suppress(candidates, head, selection)
+    xyxy = to_source(candidates.xyxy[kept], BLANK.crop, RECIPE)
+    return xyxy, candidates.scores[kept], candidates.class_indices[kept]
+
+
+def boxes_outright(rng, count, classes, score_steps=None, **details):
+    """A head with no arithmetic, so that kernel and reference must agree to the bit."""
+    centres = rng.uniform(0, 300, (BATCH, 60, 2))[:, rng.integers(0, 60, count)] + rng.normal(
+        0, 6, (BATCH, count, 2)
+    )
+    half = rng.uniform(5, 30, (BATCH, count, 2))
+    scores = rng.uniform(0, 1, (BATCH, count, classes)) ** 4
+    if score_steps:
+        scores = np.ceil(scores * score_steps) / score_steps
+    tensor = np.concatenate([centres - half, centres + half, scores], axis=2).astype(np.float32)
+    fields = Field.rows("out", 4 + classes), Field.rows("out", 4 + classes, 4)
+    level = Level(1, count, direct_priors(count, "corners"), *fields)
+    return Head((level,), classes, "corners", **details), {"out": tensor}
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        InputRecipe(96, 64),
+        InputRecipe(70, 90, "bgr", (104, 177, 123), (1, 0.5, 2), "stretch"),
+        InputRecipe(64, 64, "bgr", scale=(1, 1, 1), fit="pad", pad_value=127.5),
+    ],
+)
+def test_preprocess_of_every_encoding_size_and_crop(recipe, dtype):
+    rng = np.random.default_rng(1)
+    head, tensors = boxes_outright(rng, 4, 1)
+    sizes = [(4, 4), (96, 64), (288, 192), (192, 108), (50, 334), (1280, 722)]
+    with gpu_pipeline(recipe, head, tensors, dtype) as (pipeline, read_input):
+        for encoding in ENCODINGS:
+            first, second = (
+                random_frame(rng, encoding, *sizes[index], rng.integers(0, 4), rng.random() < 0.5)
+                for index in rng.choice(len(sizes), 2)
+            )
+            crop = Crop(1, first.height // 3, first.width // 2, first.height // 2)
+            views = [View.whole(first), View(first, crop), View.whole(second)]
+            pipeline.wait(pipeline.submit(views, selection_of(head)))
+            for found, view in zip(read_input(), views, strict=True):
+                np.testing.assert_array_equal(found, preprocess(view, recipe).astype(dtype), err_msg=encoding)
+
+
+def grid_head(rng, dtype, anchors, classes, **details):
+    levels, tensors, width = [], {}, 5 + classes
+    for name, grid in (("fine", (20, 16)), ("coarse", (10, 8))):
+        cells = grid[0] * grid[1]
+        raw = rng.normal(0, 1.5, (BATCH, anchors * width, *grid[::-1]))
+        tensors[name] = (raw if details["score_activation"] != "identity" else 1 / (1 + np.exp(-raw))).astype(
+            dtype
+        )
+        priors = anchor_priors(grid, (320, 256), rng.uniform(8, 40, (anchors, 2)), 2)
+        fields = (Field.planes(name, cells, first, width) for first in (0, 5, 4))
+        levels.append(Level(anchors, cells, priors, *fields))
+    return Head(tuple(levels), classes, **details), tensors
+
+
+def distance_head(rng, dtype, bins, **details):
+    tensors = {"box": rng.normal(1, 2, (BATCH, 4 * bins, 320)), "class": rng.normal(-3, 2, (BATCH, 320, 37))}
+    level = Level(
+        1, 320, grid_distance_priors((20, 16), 16), Field.planes("box", 320), Field.rows("class", 37)
+    )
+    head = Head((level,), 37, "corners", bins=bins, score_activation="sigmoid", **details)
+    return head, {name: tensor.astype(dtype) for name, tensor in tensors.items()}
+
+
+def prior_head(rng, dtype, classes, columns, per_class=False, **details):
+    items = 4 * classes if per_class else 4
+    tensors = {"box": rng.normal(0, 1, (BATCH, 200, items)), "class": rng.normal(0, 2, (BATCH, 200, columns))}
+    priors = np.hstack(
+        [rng.uniform(20, 250, (200, 2)), rng.uniform(10, 60, (200, 2)), np.full((200, 4), 0.3)]
+    )
+    level = Level(1, 200, priors.astype(np.float32), Field.rows("box", items), Field.rows("class", columns))
+    head = Head(
+        (level,),
+        classes,
+        size_function="exp",
+        score_activation="softmax",
+        boxes_per_class=per_class,
+        **details,
+    )
+    return head, {name: tensor.astype(dtype) for name, tensor in tensors.items()}
+
+
+def end_to_end_head(rng, dtype):
+    _, tensors = boxes_outright(rng, 100, 2)
+    tensors["out"][..., 5] = rng.integers(-1, 6, (BATCH, 100))
+    fields = Field.rows("out", 6), Field.rows("out", 6, 4), None, Field.rows("out", 6, 5)
+    level = Level(1, 100, direct_priors(100, "corners"), *fields)
+    return Head((level,), 5, "corners", suppression=Suppression(enabled=False)), {
+        "out": tensors["out"].astype(dtype)
+    }
+
+
+SIGMOIDS = {"centre_activation": "sigmoid", "score_activation": "sigmoid"}
+HEADS = {
+    "darknet": lambda *a: grid_head(*a, 3, 20, size_function="exp", **SIGMOIDS),
+    "yolov5": lambda *a: grid_head(*a, 3, 1, size_function="sigmoid_square", **SIGMOIDS),
+    "new_coords": lambda *a: grid_head(*a, 2, 3, size_function="square", score_activation="identity"),
+    "region": lambda *a: grid_head(*a, 5, 4, size_function="exp", score_activation="softmax"),
+    "yolov8": lambda *a: distance_head(*a, 16),
+    "seventeen_bins": lambda *a: distance_head(*a, 17, classes_per_box=3),
+    "yolo26": lambda *a: distance_head(*a, 1, classes_per_box=37, suppression=Suppression(enabled=False)),
+    "detr": lambda *a: prior_head(*a, 6, 7, background=6),
+    "caffe": lambda *a: prior_head(*a, 5, 5, background=0, classes_per_box=5),
+    "caffe_per_class": lambda *a: prior_head(*a, 5, 5, True, background=2, classes_per_box=5),
+    "end_to_end": end_to_end_head,
+}
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("name", HEADS)
+def test_decode_of_every_head(name, dtype):
+    head, tensors = HEADS[name](np.random.default_rng(2), dtype)
+    everything = {"nms_threshold": 1, "max_detections": 4096}
+    selections = [
+        {"confidence_threshold": 0.3, **everything},
+        {"classes": [0, head.class_count - 1], **everything},
+    ]
+    assert_matches_reference(head, tensors, selections, exact=False)
+
+
+RULES = {
+    "plain": {},
+    "every_class": {"classes_per_box": 3},
+    "diou": {"suppression": Suppression(distance_power=1)},
+    "caffe": {"classes_per_box": 3, "suppression": Suppression(0.8, 200, eta=0.98, candidates_per_class=700)},
+    "tflite_regular": {"classes_per_box": 3, "suppression": Suppression(0.6, 100, detections_per_class=7)},
+    "tflite_fast": {"classes_per_box": 2, "suppression": Suppression(0.6, 10, agnostic=True)},
+    "none": {"suppression": Suppression(enabled=False)},
+}
+
+
+@pytest.mark.parametrize(("count", "score_steps"), [(33, None), (1025, None), (9000, None), (5000, 4)])
+@pytest.mark.parametrize("rule", RULES)
+def test_nms_keeps_exactly_the_same_boxes(rule, count, score_steps):
+    head, tensors = boxes_outright(np.random.default_rng(count), count, 3, score_steps, **RULES[rule])
+    selections = [
+        {"confidence_threshold": 1},
+        {},
+        {"confidence_threshold": 0, "nms_threshold": 0.3, "max_detections": 4096},
+        {"confidence_threshold": 0.001, "agnostic_nms": True, "nms_threshold": 0.1},
+        {"confidence_threshold": 0.001, "max_detections": 1},
+    ]
+    assert_matches_reference(head, tensors, selections, exact=True)
+
+
+def test_values_that_are_not_finite_give_no_box():
+    rng = np.random.default_rng(3)
+    head, tensors = boxes_outright(rng, 500, 3)
+    tensors["out"][rng.random(tensors["out"].shape) < 0.05] = np.nan
+    tensors["out"][:, ::7, 2] = np.inf
+    assert_matches_reference(head, tensors, [{}], exact=True)
+
+
+def test_batches_in_flight_keep_their_own_frames_and_settings():
+    head, tensors = boxes_outright(np.random.default_rng(4), 400, 3)
+    views = [View.whole(Frame.from_array(np.zeros((50 * n, 70 * n, 3), np.uint8))) for n in range(1, 8)]
+    selections = [dataclasses.replace(selection_of(head), max_detections=n) for n in range(1, 8)]
+    with gpu_pipeline(RECIPE, head, tensors) as (pipeline, _):
+        jobs = list(zip(views, selections, strict=True))
+        alone = [pipeline.wait(pipeline.submit([view], selection))[0] for view, selection in jobs]
+        tickets = [pipeline.submit([view], selection) for view, selection in jobs]
+        for ticket, expected in reversed(list(zip(tickets, alone, strict=True))):
+            np.testing.assert_array_equal(pipeline.wait(ticket)[0].xyxy, expected.xyxy)
+    assert [len(found) for found in alone] == list(range(1, 8))

@@ -1,0 +1,127 @@
+"""A TensorRT plan, loaded and bound to device memory."""
+
+import hashlib
+import logging
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from yolo_trt_ros.backends.cuda import Device
+from yolo_trt_ros.engine import Engine
+from yolo_trt_ros.engine.tensorrt_api import is_rtx, load_tensorrt, take_errors, tensorrt_release, trt_logger
+from yolo_trt_ros.errors import GpuError, ModelError
+from yolo_trt_ros.files import atomic_write
+
+logger = logging.getLogger(__name__)
+
+_DTYPES = {"FLOAT": np.float32, "HALF": np.float16}
+_DIGEST_BYTES = 32
+
+
+class Network:
+    """A captured graph is tied to its context's shapes, so each batch size has a context. They share all memory."""
+
+    def __init__(self, device: Device, engine: Engine, cache: Path) -> None:
+        trt = load_tensorrt()
+        self._runtime = trt.Runtime(trt_logger())
+        loaded = self._engine = self._runtime.deserialize_cuda_engine(engine.plan)
+        if loaded is None:
+            raise ModelError(
+                f"{tensorrt_release()} cannot load the engine on this {device.gpu.name} ({take_errors()}). "
+                "Build it again from its source model, on this host."
+            )
+        names = [loaded.get_tensor_name(index) for index in range(loaded.num_io_tensors)]
+        input_name = next(name for name in names if loaded.get_tensor_mode(name) == trt.TensorIOMode.INPUT)
+        self.batch_sizes = _batch_sizes(loaded, input_name)
+
+        strategy = trt.ExecutionContextAllocationStrategy.USER_MANAGED
+        self._compiled = (
+            _CompiledKernels(trt, device, engine, loaded, strategy, cache) if is_rtx(trt) else None
+        )
+        self._scratch = device.zeros((loaded.device_memory_size_v2,), np.uint8)
+        self._contexts = {}
+        for batch in self.batch_sizes:
+            context = loaded.create_execution_context(self._compiled.config if self._compiled else strategy)
+            if context is None:
+                raise GpuError(f"TensorRT cannot start the engine on this {device.gpu.name}: {take_errors()}")
+            context.set_device_memory(self._scratch.address, loaded.device_memory_size_v2)
+            if not context.set_input_shape(
+                input_name, (batch, 3, engine.spec.recipe.height, engine.spec.recipe.width)
+            ):
+                raise ModelError(
+                    "The engine does not take this input size. Unset input_width and input_height."
+                )
+            self._contexts[batch] = context
+
+        self.outputs = {
+            name: device.zeros(tuple(context.get_tensor_shape(name)), _dtype(loaded, name)) for name in names
+        }
+        for context in self._contexts.values():
+            for name, tensor in self.outputs.items():
+                context.set_tensor_address(name, tensor.address)
+        self.input = self.outputs.pop(input_name)
+
+    def enqueue(self, batch: int, stream: Any) -> None:
+        if not self._contexts[batch].execute_async_v3(stream.handle):
+            raise GpuError(f"TensorRT could not run the engine ({take_errors()}). Restart this process.")
+
+    def save_compiled_kernels(self) -> None:
+        """Call this once each batch size has run."""
+        if self._compiled:
+            self._compiled.save()
+
+    def __del__(self) -> None:
+        # TensorRT wants these gone in this order.
+        for name in ("_contexts", "_compiled", "_engine", "_runtime"):
+            vars(self).pop(name, None)
+
+
+class _CompiledKernels:
+    """TensorRT-RTX compiles a plan's kernels when it starts, which takes seconds unless they are kept."""
+
+    def __init__(
+        self, trt: Any, device: Device, engine: Engine, loaded: Any, strategy: Any, cache: Path
+    ) -> None:
+        key = hashlib.sha256(engine.plan)
+        key.update(f"{trt.__version__} {device.gpu}".encode())
+        self._path = cache / "kernels" / f"{key.hexdigest()[:32]}.rtx"
+        self.config = loaded.create_runtime_config()
+        self.config.set_execution_context_allocation_strategy(strategy)
+        # Otherwise a graph would capture the slow stand-ins that run until the real kernels are compiled.
+        self.config.dynamic_shapes_kernel_specialization_strategy = (
+            trt.DynamicShapesKernelSpecializationStrategy.EAGER
+        )
+        self._cache = self.config.create_runtime_cache()
+        stored = self._path.read_bytes() if self._path.exists() else b""
+        digest, blob = stored[:_DIGEST_BYTES], memoryview(stored)[_DIGEST_BYTES:]
+        self._is_stored = hashlib.sha256(blob).digest() == digest and self._cache.deserialize(blob)
+        self.config.set_runtime_cache(self._cache)
+
+    def save(self) -> None:
+        if self._is_stored:
+            return
+        blob = bytes(self._cache.serialize())
+        try:
+            with atomic_write(self._path) as file:
+                file.write(hashlib.sha256(blob).digest() + blob)
+        except OSError as error:
+            logger.warning("The next start will be slow too: %s. Set cache_dir to a writable folder.", error)
+
+
+def _batch_sizes(engine: Any, input_name: str) -> list[int]:
+    """The powers of two that the plan takes, and its largest size. A batch is padded up to the next of them."""
+    smallest = largest = engine.get_tensor_shape(input_name)[0]
+    if largest < 0:
+        smallest, _, largest = (shape[0] for shape in engine.get_tensor_profile_shape(input_name, 0))
+    return [size for size in range(smallest, largest + 1) if size == largest or size.bit_count() == 1]
+
+
+def _dtype(engine: Any, name: str) -> type:
+    kind, layout = engine.get_tensor_dtype(name).name, engine.get_tensor_format(name).name
+    if kind not in _DTYPES or layout != "LINEAR":
+        raise ModelError(
+            f"The engine's tensor {name!r} is {kind} in {layout} layout, not linear FP32 or FP16. "
+            "Give the source model instead of the engine."
+        )
+    return _DTYPES[kind]

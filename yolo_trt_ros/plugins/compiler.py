@@ -1,0 +1,59 @@
+"""Compiles the kernels with nvcc, once for each GPU architecture."""
+
+import hashlib
+import logging
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from yolo_trt_ros.errors import GpuError
+from yolo_trt_ros.files import atomic_write
+from yolo_trt_ros.plugins import records
+
+logger = logging.getLogger(__name__)
+
+_FOLDER = Path(__file__).parent
+# Without fused multiply-adds the kernels round as NumPy does, so both keep the same boxes.
+_OPTIONS = ("--cubin", "--std=c++17", "--fmad=false", "--generate-line-info")
+
+
+def find_nvcc() -> str | None:
+    """On PATH, or under the CUDA folder, where JetPack leaves it."""
+    roots = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"]
+    folders = [os.environ.get("PATH", os.defpath), *(f"{root}/bin" for root in roots if root)]
+    return shutil.which("nvcc", path=os.pathsep.join(folders))
+
+
+def compile_kernels(compute_capability: tuple[int, int], cache: Path) -> bytes:
+    """A cubin with the kernels `preprocess`, `decode` and `nms`."""
+    options = [*_OPTIONS, "--gpu-architecture=sm_{}{}".format(*compute_capability)]
+    source = records.header() + "".join(f'#include "{path.name}"\n' for path in sorted(_FOLDER.glob("*.cu")))
+    parts = [*options, source, *(path.read_text() for path in sorted(_FOLDER.glob("*.cu*")))]
+    path = cache / "kernels" / f"{hashlib.sha256(''.join(parts).encode()).hexdigest()[:32]}.cubin"
+    if not path.exists():
+        cubin = _run_nvcc(source, options)
+        with atomic_write(path) as file:
+            file.write(cubin)
+    return path.read_bytes()
+
+
+def _run_nvcc(source: str, options: list[str]) -> bytes:
+    nvcc = find_nvcc()
+    if nvcc is None:
+        raise GpuError(
+            "nvcc is needed once, to compile the kernels, and is neither on PATH nor in /usr/local/cuda/bin. "
+            "Install the CUDA toolkit, set CUDA_HOME, or use backend:=cpu."
+        )
+    logger.info("Compiling the CUDA kernels with %s.", nvcc)
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "kernels.cu").write_text(source)
+        command = [nvcc, *options, f"-I{_FOLDER}", "kernels.cu"]
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+        if done.returncode:
+            raise GpuError(
+                f"{nvcc} cannot compile the kernels: {done.stderr.strip()}\n"
+                "Install a CUDA toolkit that supports this GPU and this g++."
+            )
+        return Path(folder, "kernels.cubin").read_bytes()

@@ -1,0 +1,157 @@
+// Turns head tensors into scored boxes, a thread for each candidate. Its reference is decode.py.
+#include <cuda_fp16.h>
+
+#include "candidates.cuh"
+
+constexpr int GROUP = 16;
+
+// One candidate's items of a field.
+struct Items {
+  Address data;
+  int half, stride;
+
+  __device__ Items(const Field& field, int image, int anchor, int cell) : half(field.half), stride(field.item_stride) {
+    size_t first = (size_t)image * field.image_stride + anchor * field.anchor_stride + cell * field.cell_stride;
+    data = field.data + first * (half ? 2 : 4);
+  }
+
+  __device__ float operator[](int item) const {
+    return half ? __half2float(((const __half*)data)[item * stride]) : ((const float*)data)[item * stride];
+  }
+
+  // Calls visit(index, value) on `count` items. It loads a group before it uses any: the wait for memory is
+  // nearly all of this kernel's time.
+  template <typename Visit>
+  __device__ __forceinline__ void each(int first, int count, Visit visit) const {
+    for (int start = 0; start < count; start += GROUP) {
+      float values[GROUP];
+      if (half) {
+        load<__half>(first + start, count - start, values);
+      } else {
+        load<float>(first + start, count - start, values);
+      }
+#pragma unroll
+      for (int i = 0; i < GROUP; i++) {
+        if (start + i < count) visit(start + i, values[i]);
+      }
+    }
+  }
+
+  template <typename Element>
+  __device__ __forceinline__ void load(int first, int count, float (&values)[GROUP]) const {
+#pragma unroll
+    for (int i = 0; i < GROUP; i++) values[i] = __ldg((const Element*)data + (first + min(i, count - 1)) * stride);
+  }
+};
+
+struct Softmax {
+  float peak = -INFINITY, total = 0, weighted = 0;
+
+  Softmax() = default;
+
+  __device__ Softmax(const Items& items, int first, int count) {
+    items.each(first, count, [&](int, float value) { peak = fmaxf(peak, value); });
+    items.each(first, count, [&](int index, float value) {
+      float power = expf(value - peak);
+      total += power;
+      weighted += power * index;
+    });
+  }
+
+  __device__ float probability(float value) const { return expf(value - peak) / total; }
+  __device__ float expected_index() const { return weighted / total; }
+};
+
+__device__ __forceinline__ float apply(int function, float value) {
+  if (function == SIGMOID || function == SIGMOID_SQUARE) value = 1 / (1 + expf(-value));
+  if (function == SQUARE || function == SIGMOID_SQUARE) value = (2 * value) * (2 * value);
+  return function == EXP ? expf(value) : value;
+}
+
+__device__ float4 decode_box(const DecodeJob& job, const Items& items, int first, int origin) {
+  float t[4];
+#pragma unroll
+  for (int side = 0; side < 4; side++) {
+    t[side] = job.bins > 1 ? Softmax(items, side * job.bins, job.bins).expected_index() : items[first + side];
+  }
+  float4 base = ((const float4*)job.priors)[2 * origin], step = ((const float4*)job.priors)[2 * origin + 1];
+  if (job.corners) {
+    return make_float4(base.x + t[0] * step.x, base.y + t[1] * step.y, base.z + t[2] * step.z, base.w + t[3] * step.w);
+  }
+  float x = base.x + apply(job.centre_activation, t[0]) * step.x;
+  float y = base.y + apply(job.centre_activation, t[1]) * step.y;
+  float half_width = base.z * apply(job.size_function, t[2] * step.z) / 2;
+  float half_height = base.w * apply(job.size_function, t[3] * step.w) / 2;
+  return make_float4(x - half_width, y - half_height, x + half_width, y + half_height);
+}
+
+extern "C" __global__ void decode(DecodeJob job) {
+  int origin = blockIdx.x * blockDim.x + threadIdx.x, image = blockIdx.y;
+  if (origin >= job.candidate_count || !((const Slot*)job.slots)[image].pixels) return;
+  const float confidence = ((const Selection*)job.selection)->confidence;
+  const int class_count = job.out.class_count;
+
+  const Level* level = (const Level*)job.levels;
+  int row = origin;
+  for (; origin >= level->end; level++) row = origin - level->end;
+  int anchor = row / level->cells, cell = row % level->cells;
+
+  float objectness = 1;
+  if (level->objectness.data) {
+    objectness = Items(level->objectness, image, anchor, cell)[0];
+    objectness = apply(job.score_activation == IDENTITY ? IDENTITY : SIGMOID, objectness);
+    if (!(objectness >= confidence)) return;
+  }
+
+  const Items scores(level->scores, image, anchor, cell);
+  const Softmax softmax = job.score_activation == SOFTMAX ? Softmax(scores, 0, job.score_columns) : Softmax();
+  bool have_box = false, finite = false;
+
+  // False if the score is too low.
+  auto report = [&](int class_index, float raw) {
+    float score = (job.score_activation == SOFTMAX ? softmax.probability(raw) : apply(job.score_activation, raw));
+    score *= objectness;
+    if (!(score >= confidence)) return false;
+    if (!((const unsigned char*)job.wanted_classes)[class_index]) return true;
+    unsigned identity = (unsigned)origin * class_count + class_index;
+    if (!have_box || job.out.boxes_per_class) {
+      int first = job.out.boxes_per_class ? 4 * class_index : 0;
+      float4 box = decode_box(job, Items(level->boxes, image, anchor, cell), first, origin);
+      box_of(job.out, image, identity) = box;
+      finite = isfinite(box.x) && isfinite(box.y) && isfinite(box.z) && isfinite(box.w);
+      have_box = true;
+    }
+    if (finite) keys_of(job.out, image)[atomicAdd((int*)job.out.counts + image, 1)] = make_key(score, identity);
+    return true;
+  };
+
+  if (level->class_ids.data) {
+    float id = Items(level->class_ids, image, anchor, cell)[0];
+    if (id >= 0 && id < class_count) report((int)id, scores[0]);
+    return;
+  }
+
+  // The classes from the best down, for as long as they pass.
+  float previous = INFINITY;
+  int previous_class = -1;
+  for (int rank = 0; rank < job.classes_per_box; rank++) {
+    float best = -INFINITY;
+    int best_class = -1;
+    scores.each(0, class_count, [&](int class_index, float raw) {
+      bool later = raw < previous || (raw == previous && class_index > previous_class);
+      if (later && raw > best && class_index != job.background) {
+        best = raw;
+        best_class = class_index;
+      }
+    });
+    if (best_class < 0 || !report(best_class, best)) return;
+    previous = best;
+    previous_class = best_class;
+    if (job.classes_per_box >= class_count) break;
+  }
+  if (job.classes_per_box == 1 || job.classes_per_box < class_count) return;
+  // Where every class may be reported, the rest need no order.
+  for (int class_index = 0; class_index < class_count; class_index++) {
+    if (class_index != previous_class && class_index != job.background) report(class_index, scores[class_index]);
+  }
+}

@@ -1,0 +1,191 @@
+// Greedy non-maximum suppression, a block for each image. Its reference is nms.py.
+//
+// It takes the best NMS_THREADS candidates that are left, sorts them and gives one to each thread, until enough
+// are kept or none is left. So there is no cap on candidates, and their order in memory does not matter.
+#include "candidates.cuh"
+
+constexpr int WARP = 32;
+constexpr unsigned WHOLE_WARP = ~0u;
+
+struct Box {
+  float4 xyxy;
+  float score;
+  int class_index, origin;
+  int rides_along;  // Another class of the same box is kept already.
+};
+static_assert(sizeof(Box) == KEPT_BYTES, "Python allocates the kept boxes");
+
+__device__ __forceinline__ float square(float value) { return value * value; }
+
+__device__ __forceinline__ float overlap(float4 a, float4 b, float distance_power) {
+  float common = fmaxf(fminf(a.z, b.z) - fmaxf(a.x, b.x), 0.f) * fmaxf(fminf(a.w, b.w) - fmaxf(a.y, b.y), 0.f);
+  if (!(common > 0)) return 0;
+  float iou = common / ((a.z - a.x) * (a.w - a.y) + (b.z - b.x) * (b.w - b.y) - common);
+  if (distance_power == 0) return iou;
+  float distance = square((a.x + a.z - b.x - b.z) / 2) + square((a.y + a.w - b.y - b.w) / 2);
+  float diagonal = square(fmaxf(a.z, b.z) - fminf(a.x, b.x)) + square(fmaxf(a.w, b.w) - fminf(a.y, b.y));
+  return iou - powf(distance / diagonal, distance_power);
+}
+
+// A candidate that meets each kept box of a better rank, in order, and is kept itself if it outlives them.
+struct Contender {
+  Box box;
+  bool alive;
+  float threshold, worst_overlap;
+  int room, kept_in_class;
+
+  __device__ __forceinline__ void meet(const Box& kept, const NmsJob& job, const Selection& selection) {
+    bool same_class = kept.class_index == box.class_index;
+    if (job.classes_per_detection > 1 && kept.origin == box.origin) {
+      box.rides_along = true;
+    } else if ((same_class || selection.agnostic) && (selection.iou_threshold < 1 || job.eta < 1)) {
+      if (threshold > 0.5f) threshold *= job.eta;
+      worst_overlap = fmaxf(worst_overlap, overlap(kept.xyxy, box.xyxy, job.distance_power));
+    }
+    room -= !kept.rides_along;
+    bool class_is_full = same_class && ++kept_in_class == job.detections_per_class;
+    alive = worst_overlap <= threshold && !class_is_full && (room > 0 || box.rides_along);
+  }
+};
+
+// A key such that from half to all of NMS_THREADS keys lie between it and `ceiling`. More lie above `low`.
+__device__ Key find_floor(const Key* keys, int count, Key low, Key ceiling) {
+  for (Key high = ceiling;;) {
+    Key middle = low + (high - low) / 2;
+    int between = 0;
+    for (int start = 0; start < count; start += NMS_THREADS) {
+      Key key = start + threadIdx.x < count ? keys[start + threadIdx.x] : ceiling;
+      between += __syncthreads_count(key >= middle && key < ceiling);
+    }
+    if (between > NMS_THREADS) {
+      low = middle;
+    } else if (between < NMS_THREADS / 2) {
+      high = middle;
+    } else {
+      return middle;
+    }
+  }
+}
+
+// Puts the keys from `floor` up to `ceiling` into `sorted`, best first, and returns their number.
+__device__ int gather_sorted(const Key* keys, int count, Key floor, Key ceiling, Key* sorted) {
+  __shared__ int gathered;
+  const int thread = threadIdx.x;
+  if (thread == 0) gathered = 0;
+  sorted[thread] = 0;
+  __syncthreads();
+  for (int i = thread; i < count; i += NMS_THREADS) {
+    Key key = keys[i];
+    if (key >= floor && key < ceiling) sorted[atomicAdd(&gathered, 1)] = key;
+  }
+  __syncthreads();
+  const int size = gathered;
+  for (int run = 2; run / 2 < size; run *= 2) {  // Bitonic.
+    for (int gap = run / 2; gap > 0; gap /= 2) {
+      int partner = thread ^ gap;
+      if (partner > thread) {
+        Key mine = sorted[thread], theirs = sorted[partner];
+        if ((mine < theirs) == ((thread & run) == 0)) {
+          sorted[thread] = theirs;
+          sorted[partner] = mine;
+        }
+      }
+      __syncthreads();
+    }
+  }
+  return size;
+}
+
+// How many better candidates have this thread's class. `tallies` carries the counts from round to round.
+__device__ int rank_in_class(int class_index, bool present, int* tallies) {
+  __shared__ int classes[NMS_THREADS];
+  classes[threadIdx.x] = class_index;
+  __syncthreads();
+  int rank = 0;
+  if (present) {
+    rank = tallies[class_index];
+    for (int i = 0; i < threadIdx.x; i++) rank += classes[i] == class_index;
+  }
+  __syncthreads();
+  if (present) atomicAdd(tallies + class_index, 1);
+  return rank;
+}
+
+__device__ void write_result(const Slot& slot, const Box* kept, int count) {
+  Result& result = *(Result*)slot.result;
+  for (int i = threadIdx.x; i < 4 * count; i += NMS_THREADS) {
+    int axis = i % 2;
+    float value = (((const float*)&kept[i / 4].xyxy)[i % 4] - slot.placed[axis]) * slot.ratio[axis];
+    result.xyxy[i / 4][i % 4] = fminf(fmaxf(value, 0.f), slot.crop[2 + axis]) + slot.crop[axis];
+  }
+  for (int i = threadIdx.x; i < count; i += NMS_THREADS) {
+    result.scores[i] = kept[i].score;
+    result.classes[i] = kept[i].class_index;
+  }
+  if (threadIdx.x == 0) result.count = count;
+}
+
+extern "C" __global__ void __launch_bounds__(NMS_THREADS) nms(NmsJob job) {
+  __shared__ Key sorted[NMS_THREADS];
+  __shared__ Box fresh[WARP];
+  __shared__ int fresh_count;
+  const int image = blockIdx.x, thread = threadIdx.x, warp = thread / WARP, lane = thread % WARP;
+  const Slot& slot = ((const Slot*)job.slots)[image];
+  if (!slot.pixels) return;
+
+  const Selection selection = *(const Selection*)job.selection;
+  const int class_count = job.candidates.class_count, count = ((int*)job.candidates.counts)[image];
+  const int most = min(selection.max_detections * job.classes_per_detection, MAX_DETECTIONS);
+  const Key* keys = keys_of(job.candidates, image);
+  Box* kept = (Box*)job.kept + image * MAX_DETECTIONS;
+  int* tallies = (int*)job.class_tallies + image * class_count;
+  if (job.candidates_per_class) {
+    for (int i = thread; i < class_count; i += NMS_THREADS) tallies[i] = 0;
+  }
+
+  int kept_count = 0;
+  Key ceiling = make_key(INFINITY, 0) + 1;
+  for (int left = count; left > 0 && kept_count < most;) {
+    Key floor = left > NMS_THREADS ? find_floor(keys, count, make_key(selection.confidence, ~0u), ceiling) : 0;
+    const int size = gather_sorted(keys, count, floor, ceiling, sorted);
+    ceiling = floor;
+    left -= size;
+
+    Contender me = {{}, thread < size, selection.iou_threshold, 0.f, selection.max_detections, 0};
+    if (me.alive) {
+      unsigned identity = key_identity(sorted[thread]);
+      me.box = {box_of(job.candidates, image, identity), key_score(sorted[thread]), (int)(identity % class_count),
+                (int)(identity / class_count), false};
+    }
+    if (job.candidates_per_class) {
+      me.alive &= rank_in_class(me.box.class_index, me.alive, tallies) < job.candidates_per_class;
+    }
+    for (int i = 0; i < kept_count && me.alive; i++) me.meet(kept[i], job, selection);
+
+    // Each warp in turn settles its own candidates, which needs no barrier, then shows the rest what it kept.
+    for (int turn = 0; turn * WARP < size && kept_count < most; turn++) {
+      if (warp == turn) {
+        int settled = 0;
+        for (unsigned living; (living = __ballot_sync(WHOLE_WARP, me.alive)) && kept_count + settled < most; settled++) {
+          if (lane == __ffs(living) - 1) {
+            fresh[settled] = me.box;
+            me.alive = false;
+          }
+          __syncwarp();
+          if (me.alive) me.meet(fresh[settled], job, selection);
+        }
+        if (lane < settled) kept[kept_count + lane] = fresh[lane];
+        if (lane == 0) fresh_count = settled;
+      }
+      __syncthreads();
+      const int settled = fresh_count;
+      for (int i = 0; i < settled && me.alive; i++) me.meet(fresh[i], job, selection);
+      kept_count += settled;
+      __syncthreads();
+    }
+  }
+
+  write_result(slot, kept, kept_count);
+  __syncthreads();
+  if (thread == 0) ((int*)job.candidates.counts)[image] = 0;
+}
