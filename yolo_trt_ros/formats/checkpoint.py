@@ -1,0 +1,69 @@
+"""PyTorch checkpoints, which are exported through the user's own Ultralytics and never unpickled here."""
+
+import hashlib
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+
+from yolo_trt_ros.errors import ModelError
+from yolo_trt_ros.formats import exports
+from yolo_trt_ros.formats.child import run_child
+from yolo_trt_ros.formats.content import read_start
+from yolo_trt_ros.model import Model
+from yolo_trt_ros.progress import Progress, ignore_progress
+from yolo_trt_ros.settings import Settings
+
+_EXPORT = """
+import sys
+try:
+    from ultralytics import YOLO
+    YOLO(sys.argv[1]).export(format="onnx", device="cpu", simplify=False, opset=17)
+except Exception as error:
+    sys.exit(f"{type(error).__name__}: {' '.join(str(error).split())[:300]}")
+"""
+_LEGACY_START = b"\x80\x02\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19"
+
+
+def recognises(path: Path, start: bytes) -> bool:
+    return start.startswith(_LEGACY_START) or (start.startswith(b"PK\x03\x04") and b".pkl" in start[:512])
+
+
+def read(path: Path, weights: Path | None, settings: Settings, progress: Progress = ignore_progress) -> Model:
+    exported = settings.cache_path / "exports" / f"{hashlib.sha256(path.read_bytes()).hexdigest()}.onnx"
+    if not exported.is_file():
+        _export(path, exported, progress)
+    model = exports.read(exported, None, settings)
+    return replace(model, spec=replace(model.spec, format="pytorch"))
+
+
+def _export(path: Path, target: Path, progress: Progress) -> None:
+    quoted = shlex.quote(str(path))
+    if b"cmodels.yolo\n" in read_start(path, "model"):
+        raise ModelError(
+            f"{path} is a checkpoint of the YOLOv5, YOLOv7 or YOLOv9 repository, which only that code can "
+            f"read. Run `python export.py --weights {quoted} --include onnx` there (for YOLOv7, `--grid` "
+            "instead of `--include onnx`), and give the .onnx file as model."
+        )
+    remedy = f"Run `yolo export model={quoted} format=onnx`, and give the .onnx file as model."
+    if not find_spec("ultralytics"):
+        raise ModelError(f"{path} is a PyTorch checkpoint, and Ultralytics is not installed here. {remedy}")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    # Ultralytics writes beside its input, where the user may have an export of their own.
+    with tempfile.TemporaryDirectory(dir=target.parent) as folder:
+        copy = Path(folder, "model.pt")
+        shutil.copyfile(path, copy)
+        try:
+            run_child(
+                [sys.executable, "-c", _EXPORT, str(copy)],
+                lambda: progress("Exporting with Ultralytics", None),
+                {**os.environ, "YOLO_AUTOINSTALL": "false", "YOLO_OFFLINE": "true"},
+            )
+        except subprocess.CalledProcessError as error:
+            raise ModelError(f"Ultralytics cannot export {path} ({error.output}). {remedy}") from error
+        copy.with_suffix(".onnx").replace(target)

@@ -1,0 +1,36 @@
+"""What a file is, told from its first bytes."""
+
+import re
+from pathlib import Path
+
+from yolo_trt_ros.errors import ModelError
+
+START_SIZE = 64 * 1024
+
+_NOT_THE_FILE = {
+    rb"version https://git-lfs": "is a Git LFS pointer, not the file itself. Run `git lfs pull`.",
+    rb"/annex/objects/": "is a git-annex pointer, not the file itself. Run `git annex get`.",
+    rb"<(!doctype\s+html|html|head|\?xml|!--)": (
+        "is a web page (HTML), not the file itself. Download it again, from its raw or direct link."
+    ),
+    rb"\Z": "is empty. Copy or download it again.",
+}
+
+
+def read_start(path: Path, setting: str) -> bytes:
+    """The first bytes of the file that a setting names, unless it is missing or a failed download."""
+    try:
+        if path.exists() and not path.is_file():
+            raise ModelError(f"{setting}: {path} is a folder or a device. Give a file.")
+        with path.open("rb") as file:
+            start = file.read(START_SIZE)
+    except OSError as error:
+        raise ModelError(f"{setting}: {path}: {error.strerror}. Check the path.") from error
+    for pattern, cause in _NOT_THE_FILE.items():
+        if re.match(rb"(\xef\xbb\xbf)?\s*" + pattern, start, re.IGNORECASE):
+            raise ModelError(f"{setting}: {path} {cause}")
+    return start
+
+
+def is_engine(start: bytes) -> bool:
+    return start[:4] in (b"ftrt", b"ptrt") or start[4:6] == b'{"' or start.startswith(b"YOLOTRT")

@@ -1,0 +1,151 @@
+"""Class names: from the `labels` setting, the model, or a file beside it."""
+
+import logging
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from yolo_trt_ros.errors import ModelError
+from yolo_trt_ros.formats.content import read_start
+from yolo_trt_ros.head import Head
+from yolo_trt_ros.model import ModelSpec
+from yolo_trt_ros.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+Names = tuple[str, ...]
+
+MAX_CLASSES = 65536
+_MAX_FILE_SIZE = 2**20
+_BUILT_IN = ("coco", "coco91")
+_BACKGROUND = re.compile(r"\?\?\?|_*background_*|unlabeled|n/a|none", re.IGNORECASE)
+_NUMBERED = re.compile(r"(\d{1,9})(?:\s*[:,]\s*|\s+)(.+)")
+_YAML_START = re.compile(r"^(names\s*:|- |[\[{])", re.MULTILINE)
+_OWN_SUFFIXES = (".names", ".txt", ".yaml", ".yml")
+_USUAL_FILES = re.compile(r".*\.names|(labels|labelmap|classes)\.txt|data\.yaml|config\.json", re.IGNORECASE)
+
+
+def class_names(spec: ModelSpec, settings: Settings) -> Names:
+    """One name for each class of the head; its index if no name is known."""
+    head = spec.head
+    if not settings.labels:
+        return spec.labels or _beside(Path(settings.model).expanduser(), head) or _indices(head.class_count)
+    names = read_labels(settings.labels)
+    if fitted := _fit(names, head):
+        return fitted
+    raise ModelError(
+        f"labels: {settings.labels} has {len(names)} names, but the model has {head.class_count} classes. "
+        "Give the list that the model was trained with, one name a line."
+    )
+
+
+def read_labels(source: str | Path) -> Names:
+    """The names in a text or YAML file, or in one of the built-in lists."""
+    path = Path(source).expanduser()
+    if source in _BUILT_IN and not path.is_file():
+        return built_in(str(source))
+    read_start(path, "labels")
+    if path.stat().st_size > _MAX_FILE_SIZE:
+        raise ModelError(f"labels: {path} is over 1 MiB, so it is no list of class names. Check the path.")
+    try:
+        text = path.read_text("utf-8-sig")
+        if "\0" in text:
+            raise UnicodeError
+        is_yaml = path.suffix.lower() in (".yaml", ".yml", ".json") or _YAML_START.match(text.lstrip())
+        return parse_names(text) if is_yaml or re.search(r"^names\s*:", text, re.M) else _from_lines(text)
+    except UnicodeError as error:
+        raise ModelError(f"labels: {path} is not UTF-8 text. Save it as UTF-8.") from error
+    except ValueError as error:
+        raise ModelError(f"labels: {path}: {error}. Give a dataset YAML, or one name a line.") from error
+
+
+def built_in(name: str) -> Names:
+    return tuple(Path(__file__).with_name(f"{name}.txt").read_text("utf-8").splitlines())
+
+
+def parse_names(text: str) -> Names:
+    """A YAML or JSON list, or mapping from index to name, by itself or under `names` or `id2label`."""
+    import yaml
+
+    try:
+        # The base loader keeps a class called "no" or "010" as it is written.
+        document = yaml.load(text, yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise ValueError(f"it is not valid YAML ({' '.join(str(error).split())})") from error
+    if isinstance(document, dict):
+        document = document.get("names", document.get("id2label", document))
+    return names_from(document)
+
+
+def names_from(names: Any) -> Names:
+    """Checks a parsed list, or mapping from index to name."""
+    if isinstance(names, list | tuple):
+        names = dict(enumerate(names))
+    if not isinstance(names, dict) or not names or not all(str(key).isdecimal() for key in names):
+        raise ValueError("it has no list of `names`")
+    if not all(isinstance(name, str) and name.strip() for name in names.values()):
+        raise ValueError("one of its names is empty or is not text")
+    return _by_index((int(key), name.strip()) for key, name in names.items())
+
+
+def _from_lines(text: str) -> Names:
+    lines = tuple(line.strip() for line in text.splitlines() if line.strip())
+    numbered = [(int(match[1]), match[2]) for line in lines if (match := _NUMBERED.fullmatch(line))]
+    indices = {index for index, _ in numbered}
+    # "30 km/h" and "50 km/h", or "1 euro" and "2 euro", are names and not a numbering.
+    distinct = len({name for _, name in numbered})
+    if lines and len(indices) == len(lines) and min(indices) <= 1 and 2 * distinct > len(lines):
+        return _by_index(numbered)
+    return lines
+
+
+def _by_index(pairs: Iterable[tuple[int, str]]) -> Names:
+    names = dict(pairs)
+    if max(names) >= MAX_CLASSES:
+        raise ValueError(f"it has class {max(names)}, and the limit is {MAX_CLASSES} classes")
+    # A numbering from 1 leaves 0 to the background, which `_fit` drops if the head has none.
+    return tuple(names.get(index, str(index) if index else "background") for index in range(max(names) + 1))
+
+
+def _indices(count: int) -> Names:
+    return tuple(map(str, range(count)))
+
+
+def _fit(names: Names, head: Head) -> Names:
+    """The names with a background entry added or dropped as the head needs; empty if they do not fit."""
+    spare, background = len(names) - head.class_count, head.background
+    if spare == 1 and background == head.class_count:
+        return names[:-1]
+    starts_with_background = bool(names and _BACKGROUND.fullmatch(names[0]))
+    if spare == 1 and starts_with_background:
+        return names[1:]
+    if spare == -1 and background is not None and background < head.class_count:
+        return () if starts_with_background else (*names[:background], "background", *names[background:])
+    return names if spare == 0 else ()
+
+
+def _beside(model: Path, head: Head) -> Names:
+    """The names in a file called like the model, or else those that the folder's usual files agree on."""
+    try:
+        files = sorted(model.parent.iterdir()) if model.is_file() else []
+    except OSError:
+        return ()
+    own = [file for file in files if file.stem == model.stem and file.suffix.lower() in _OWN_SUFFIXES]
+    for group in (own, [file for file in files if _USUAL_FILES.fullmatch(file.name)]):
+        found = {}
+        for file in group:
+            with suppress(ModelError):
+                if names := _fit(read_labels(file), head):
+                    found[names] = file
+        if len(found) == 1:
+            [(names, file)] = found.items()
+            logger.info("Class names are from %s.", file)
+            return names
+        if found:
+            logger.warning(
+                "%s name the classes differently. Set labels.", " and ".join(map(str, found.values()))
+            )
+            break
+    return ()

@@ -1,0 +1,45 @@
+"""Models that are downloaded by name."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from yolo_trt_ros.formats import exports
+from yolo_trt_ros.formats.labels import built_in
+from yolo_trt_ros.formats.zoo.hub import DownloadRefused, HubFile, download
+from yolo_trt_ros.model import Model
+from yolo_trt_ros.progress import Progress
+from yolo_trt_ros.settings import Settings
+
+__all__ = ["NAMES", "DownloadRefused", "fetch", "read"]
+
+
+def _read_yolox(path: Path, settings: Settings) -> Model:
+    model = exports.read(path, None, replace(settings, family="yolox"))
+    # OpenCV's copy is fed RGB, unlike Megvii's own exports.
+    recipe = replace(model.spec.recipe, channel_order="rgb")
+    return replace(model, spec=replace(model.spec, recipe=recipe, labels=built_in("coco")))
+
+
+def _read_detr(path: Path, settings: Settings) -> Model:
+    from yolo_trt_ros.formats.zoo.detr import read_detr
+
+    return read_detr(path, settings)
+
+
+_MODELS = {
+    "yolox-s": (
+        HubFile("opencv/object_detection_yolox", "object_detection_yolox_2022nov.onnx", 36e6),
+        _read_yolox,
+    ),
+    "detr-r50": (HubFile("facebook/detr-resnet-50", "model.safetensors", 167e6), _read_detr),
+}
+NAMES = tuple(_MODELS)
+
+
+def fetch(name: str, progress: Progress) -> Path:
+    """The model's file, from the cache if it is there."""
+    return download(name, _MODELS[name][0], progress)
+
+
+def read(name: str, path: Path, settings: Settings) -> Model:
+    return _MODELS[name][1](path, settings)

@@ -1,0 +1,76 @@
+"""Downloads one file from the Hugging Face hub into that hub's own cache."""
+
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from yolo_trt_ros.errors import ModelError
+from yolo_trt_ros.formats.child import run_child
+from yolo_trt_ros.progress import Progress
+
+
+class DownloadRefused(ModelError):
+    """The hub refused the file, or could not be reached."""
+
+
+class HubFile(NamedTuple):
+    """`size` is in bytes, near enough for a progress bar."""
+
+    repository: str
+    name: str
+    size: float
+
+
+def download(model: str, file: HubFile, progress: Progress) -> Path:
+    """A cached file is used without asking the hub, so that a robot needs the network only once."""
+    if cached := _cached(file):
+        return cached
+
+    def report() -> None:
+        progress(f"Downloading {model}", min(_received(file) / file.size, 1.0))
+
+    # In a child, because the hub's client cannot be interrupted while it waits.
+    command = [sys.executable, "-c", _DOWNLOAD, file.repository, file.name]
+    try:
+        run_child(command, report)
+    except subprocess.CalledProcessError as error:
+        cause = error.output
+    else:
+        cause = "the file did not arrive"
+    if cached := _cached(file):
+        return cached
+    raise DownloadRefused(
+        f"model: {model} cannot be downloaded ({cause}). Check the network, or set model to a file or to "
+        f"another zoo name. It is {file.name} in https://huggingface.co/{file.repository}."
+    )
+
+
+_DOWNLOAD = """
+import sys, huggingface_hub
+try:
+    huggingface_hub.hf_hub_download(*sys.argv[1:])
+except Exception as error:
+    sys.exit(f"{type(error).__name__}: {(str(error.__cause__ or error).strip().splitlines() or [''])[0]}")
+"""
+
+
+def _folder(file: HubFile) -> Path:
+    from huggingface_hub import constants
+
+    return Path(constants.HF_HUB_CACHE, "models--" + file.repository.replace("/", "--"))
+
+
+def _cached(file: HubFile) -> Path | None:
+    # The cache's documented layout is read directly: importing the client would slow every start.
+    with suppress(OSError):
+        path = _folder(file) / "snapshots" / (_folder(file) / "refs/main").read_text().strip() / file.name
+        return path if path.is_file() else None
+    return None
+
+
+def _received(file: HubFile) -> int:
+    with suppress(OSError):
+        return max((part.stat().st_size for part in _folder(file).glob("blobs/*.incomplete")), default=0)
+    return 0
