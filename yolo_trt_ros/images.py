@@ -66,9 +66,16 @@ def _open(data: Any) -> Image.Image:
 
 
 def _decode_jpeg(data: Any) -> Frame:
-    height, width, _, _ = simplejpeg.decode_jpeg_header(data)
+    height, width, _, _ = simplejpeg.decode_jpeg_header(data, strict=False)
     check_size(width, height)
-    return Frame.from_array(simplejpeg.decode_jpeg(data, "BGR"))
+    try:
+        pixels = simplejpeg.decode_jpeg(data, "BGR")
+    except ValueError as error:
+        # Many USB cameras pad their frames, which loses nothing. Other faults would leave part of it grey.
+        if "extraneous bytes" not in str(error):
+            raise
+        pixels = simplejpeg.decode_jpeg(data, "BGR", strict=False)
+    return Frame.from_array(pixels)
 
 
 def _to_frame(image: Image.Image) -> Frame:

@@ -36,9 +36,9 @@ class Option:
         if not self.many:
             return self._coerce_one(name, value)
         if isinstance(value, str):
-            value = [item.strip() for item in value.strip("[] ").split(",") if item.strip()]
+            value = [item.strip() for item in value.strip("[] ").split(",")]
         items = value if isinstance(value, Iterable) else [value]
-        return tuple(self._coerce_one(name, item) for item in items) or self.default
+        return tuple(self._coerce_one(name, item) for item in items if item != "") or self.default
 
     def _coerce_one(self, name: str, value: Any) -> Any:
         try:
