@@ -1,0 +1,228 @@
+"""One function for each type of Caffe layer."""
+
+import math
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from yolo_trt_ros.formats.caffe.detection import join_priors, prior_box
+from yolo_trt_ros.formats.caffe.network import Blob, Linear, Network, Priors, height_and_width
+from yolo_trt_ros.formats.caffe.schema import enum_name
+from yolo_trt_ros.formats.ssd import (
+    MAX_RANK,
+    Floats,
+    check_window,
+    checked_shape,
+    image_shape,
+    inner_axis,
+    need,
+)
+from yolo_trt_ros.graph.builder import Value
+
+# Both this and an empty cell's `eps / peak ** 2` are normal numbers in float16.
+_SMALLEST_PEAK = 2.0**-12
+
+
+def convolution(net: Network, layer: Any) -> Blob:
+    given, source = layer.convolution_param, net.value(layer)
+    channels, *input_hw = image_shape(source)
+    kernel_hw = height_and_width(given, "kernel_size", 0, "kernel")
+    strides, dilations = height_and_width(given, "stride", 1), height_and_width(given, "dilation", 1)
+    pads = height_and_width(given, "pad", 0)
+    check_window(*kernel_hw, *strides, *dilations)
+    need(given.axis in (1, -3), f"axis {given.axis} is not supported")
+    outputs, groups = given.num_output, given.group if layer.type == "Convolution" else channels
+    need(
+        outputs and groups and channels % groups == outputs % groups == 0,
+        f"{channels} input channels and num_output {outputs} do not make {groups} groups",
+    )
+    size_hw = [
+        (size + 2 * pad - dilation * (kernel - 1) - 1) // stride + 1
+        for size, kernel, stride, dilation, pad in zip(
+            input_hw, kernel_hw, strides, dilations, pads, strict=True
+        )
+    ]
+    shape = checked_shape((outputs, *size_hw))
+    shapes = [(outputs, channels // groups, *kernel_hw), *[(outputs,)] * given.bias_term]
+    kernel, *bias = net.weights.take(layer, *shapes)
+
+    def write(gain: Floats, offset: Floats) -> Value:
+        folded = kernel * gain[:, None, None, None]
+        return net.graph.convolution(
+            source, folded, offset, size_hw, strides=strides, dilations=dilations, pads=pads * 2
+        )
+
+    return Linear(shape, write, np.ones(outputs, np.float32), sum(bias, np.zeros(outputs, np.float32)))
+
+
+def batch_norm(net: Network, layer: Any) -> Blob:
+    given, (source,) = layer.batch_norm_param, net.bottoms(layer, 1)
+    need(given.use_global_stats, "use_global_stats: false, which is for training, is not supported")
+    mean, variance, count = net.weights.take(layer, source.shape[:1], source.shape[:1], (1,))
+    # The statistics are stored as running sums.
+    share = 1 / count[0] if count[0] else 0
+    gain = 1 / np.sqrt(variance * share + given.eps)
+    return net.scaled(source, gain, -mean * share * gain)
+
+
+def scale(net: Network, layer: Any) -> Blob:
+    given, (source,) = layer.scale_param, net.bottoms(layer, 1)
+    need(given.axis == given.num_axes == 1, "only axis 1 with num_axes 1 is supported")
+    gain, *bias = net.weights.take(layer, *[source.shape[:1]] * (1 + given.bias_term))
+    return net.scaled(source, gain, sum(bias))
+
+
+def power(net: Network, layer: Any) -> Blob:
+    given = layer.power_param
+    need(given.power == 1, f"power {given.power} is not supported")
+    return net.scaled(net.bottoms(layer, 1)[0], given.scale, given.shift)
+
+
+def relu(net: Network, layer: Any) -> Blob:
+    if slope := layer.relu_param.negative_slope:
+        need(math.isfinite(slope), f"negative_slope is {slope}")
+        return net.graph.pointwise("LeakyRelu", net.value(layer), alpha=slope)
+    return net.graph.pointwise("Relu", net.value(layer))
+
+
+def prelu(net: Network, layer: Any) -> Blob:
+    source = net.value(layer)
+    count = 1 if layer.prelu_param.channel_shared else source.shape[0]
+    return net.graph.pointwise(
+        "PRelu", source, *net.weights.take(layer, (count, *[1] * len(source.shape[1:])))
+    )
+
+
+def pooling(net: Network, layer: Any) -> Blob:
+    given, source = layer.pooling_param, net.value(layer)
+    channels, *input_hw = image_shape(source)
+    method = enum_name(given, "pool")
+    need(method != "STOCHASTIC", "pool: STOCHASTIC is not supported")
+    kernel_hw = input_hw if given.global_pooling else height_and_width(given, "kernel_size", 0, "kernel")
+    strides, pads = height_and_width(given, "stride", 1), height_and_width(given, "pad", 0)
+    check_window(*kernel_hw, *strides)
+    rounded = math.ceil if given.ceil_mode and enum_name(given, "round_mode") == "CEIL" else math.floor
+    size_hw, end_pads = [], []
+    for size, kernel, stride, pad in zip(input_hw, kernel_hw, strides, pads, strict=True):
+        steps = rounded((size + 2 * pad - kernel) / stride)
+        steps -= steps * stride >= size + pad
+        need(pad < kernel <= size + 2 * pad, f"a kernel of {kernel} with pad {pad} does not fit {size} cells")
+        size_hw.append(steps + 1)
+        end_pads.append(max(steps * stride + kernel - size - pad, 0))
+    if method == "AVE" and any(pads):
+        # An average counts the padding, but not what the last window takes beyond it.
+        padded_hw = [size + 2 * pad for size, pad in zip(input_hw, pads, strict=True)]
+        source = net.graph.node(
+            "Pad", [source, net.graph.constant([0, 0, *pads] * 2)], (channels, *padded_hw)
+        )
+        pads, end_pads = (0, 0), [max(end - pad, 0) for end, pad in zip(end_pads, pads, strict=True)]
+    op, shape = "MaxPool" if method == "MAX" else "AveragePool", (channels, *size_hw)
+    return net.graph.node(
+        op, [source], shape, kernel_shape=kernel_hw, strides=strides, pads=[*pads, *end_pads]
+    )
+
+
+def eltwise(net: Network, layer: Any) -> Blob:
+    given, parts = layer.eltwise_param, net.values(layer)
+    op = {"PROD": "Mul", "SUM": "Add", "MAX": "Max"}[enum_name(given, "operation")]
+    shapes = [list(part.shape) for part in parts]
+    need(shapes.count(shapes[0]) == len(shapes), f"its bottoms differ in shape: {shapes}")
+    if given.coeff:
+        need(op == "Add" and len(given.coeff) == len(parts), "coeff is for SUM, with one for each bottom")
+        parts = [net.graph.pointwise("Mul", *pair) for pair in zip(parts, given.coeff, strict=True)]
+    return reduce(lambda left, right: net.graph.pointwise(op, left, right), parts)
+
+
+def normalize(net: Network, layer: Any) -> Blob:
+    """`x / sqrt(sum(x * x) + eps)`, with `x` first divided by its peak: VGG's squares overflow float16."""
+    given, source, graph = layer.norm_param, net.value(layer), net.graph
+    channels, height, width = image_shape(source)
+    need(given.eps >= 0, f"eps is {given.eps}")
+    (gain,) = net.weights.take(layer, (1 if given.channel_shared else channels, 1, 1))
+    axes, shape = ([1, 2, 3], (1, 1, 1)) if given.across_spatial else ([1], (1, height, width))
+    peak = graph.node("ReduceMax", [graph.pointwise("Abs", source)], shape, axes=axes)
+    peak = graph.pointwise("Max", peak, _SMALLEST_PEAK)
+    unit = graph.pointwise("Div", source, peak)
+    total = graph.node("ReduceSum", [graph.pointwise("Mul", unit, unit), graph.constant(axes)], shape)
+    slack = graph.node("Div", [graph.constant(math.sqrt(given.eps)), peak], shape)
+    total = graph.pointwise("Add", total, graph.pointwise("Mul", slack, slack))
+    return graph.pointwise("Mul", graph.pointwise("Div", unit, graph.pointwise("Sqrt", total)), gain)
+
+
+def concat(net: Network, layer: Any) -> Blob:
+    blobs = net.bottoms(layer)
+    axis = inner_axis(layer.concat_param.axis, len(blobs[0].shape))
+    priors = [blob for blob in blobs if isinstance(blob, Priors)]
+    if len(priors) == len(blobs):
+        need(axis == 1, "prior boxes must be joined on axis 2")
+        return join_priors(priors)
+    return net.graph.concat(net.values(layer), axis)
+
+
+def permute(net: Network, layer: Any) -> Blob:
+    source, order = net.value(layer), list(layer.permute_param.order)
+    axes = list(range(len(source.shape) + 1))
+    order += [axis for axis in axes if axis not in order]
+    need(sorted(order) == axes and order[0] == 0, f"order {order} must be 0, then each other axis once")
+    return net.graph.transpose(source, [axis - 1 for axis in order[1:]])
+
+
+def flatten(net: Network, layer: Any) -> Blob:
+    given, source = layer.flatten_param, net.value(layer)
+    shape = source.shape
+    first, last = inner_axis(given.axis, len(shape)), inner_axis(given.end_axis, len(shape))
+    need(first <= last, "end_axis is before axis")
+    return net.graph.reshape(source, (*shape[:first], math.prod(shape[first : last + 1]), *shape[last + 1 :]))
+
+
+def reshape(net: Network, layer: Any) -> Blob:
+    given, source = layer.reshape_param, net.value(layer)
+    old = [1, *source.shape]
+    first = given.axis if given.axis >= 0 else len(old) + given.axis + 1
+    end = len(old) if given.num_axes == -1 else first + given.num_axes
+    need(0 <= first <= end <= len(old), f"axis and num_axes do not fit its input's {len(old)} axes")
+    need(len(given.shape.dim) <= MAX_RANK, f"its shape has over {MAX_RANK} axes")
+    # 0 copies the input's size, and -1 takes what is left.
+    sizes = [size or math.prod(old[at : at + 1]) for at, size in enumerate(given.shape.dim, first)]
+    new = [*old[:first], *sizes, *old[end:]]
+    if -1 in new:
+        new[new.index(-1)] = math.prod(old) // -math.prod(new)
+    need(new[:1] == [1], "it changes the batch axis")
+    return net.graph.reshape(source, new[1:])
+
+
+def softmax(net: Network, layer: Any) -> Blob:
+    source = net.value(layer)
+    axis = inner_axis(layer.softmax_param.axis, len(source.shape))
+    return net.graph.pointwise("Softmax", source, axis=axis + 1)
+
+
+def unchanged(net: Network, layer: Any) -> Blob:
+    return net.bottoms(layer, 1)[0]
+
+
+LAYERS: dict[str, Callable[[Network, Any], Blob]] = {
+    "BatchNorm": batch_norm,
+    "Concat": concat,
+    "Convolution": convolution,
+    "ConvolutionDepthwise": convolution,
+    "DepthwiseConvolution": convolution,
+    "Dropout": unchanged,
+    "Eltwise": eltwise,
+    "Flatten": flatten,
+    "Normalize": normalize,
+    "Permute": permute,
+    "Pooling": pooling,
+    "Power": power,
+    "PReLU": prelu,
+    "PriorBox": prior_box,
+    "ReLU": relu,
+    "ReLU6": lambda net, layer: net.graph.pointwise("Clip", net.value(layer), 0.0, 6.0),
+    "Reshape": reshape,
+    "Scale": scale,
+    "Sigmoid": lambda net, layer: net.graph.pointwise("Sigmoid", net.value(layer)),
+    "Softmax": softmax,
+    "Split": unchanged,
+}

@@ -1,0 +1,92 @@
+"""Turns a TFLite file into a model."""
+
+from pathlib import Path
+
+import numpy as np
+
+from yolo_trt_ros.errors import SettingError
+from yolo_trt_ros.formats.ssd import MAX_WEIGHT_BYTES, CheckedBuilder, need, refusing
+from yolo_trt_ros.formats.tflite.detection import post_process
+from yolo_trt_ros.formats.tflite.flatbuffer import POST_PROCESS, Operator, Subgraph, read_subgraph
+from yolo_trt_ros.formats.tflite.metadata import normalisation, packed_labels
+from yolo_trt_ros.formats.tflite.network import Network
+from yolo_trt_ros.formats.tflite.operators import FUSED_LIMITS, OPERATORS
+from yolo_trt_ros.model import InputRecipe, LayerSummary, Model, ModelSpec
+from yolo_trt_ros.settings import Settings
+
+_REMEDY = "Give a whole SSD as TensorFlow's converter writes it, or an ONNX export of the model."
+# Pixels from -1 to 1, as TensorFlow's MobileNet detectors take them.
+_USUAL_NORMALISATION = 127.5, 127.5
+
+
+def read_tflite(path: Path, settings: Settings) -> Model:
+    with refusing(path, _REMEDY):
+        need(path.stat().st_size <= MAX_WEIGHT_BYTES, f"it is over {MAX_WEIGHT_BYTES >> 20} MiB")
+        data = path.read_bytes()
+        subgraph = read_subgraph(data)
+        kinds = [op.kind for op in subgraph.operators]
+        need(
+            "edgetpu-custom-op" not in kinds, "it is compiled for the Edge TPU, and holds no weights to read"
+        )
+        need(kinds.count(POST_PROCESS) == 1, f"it does not end in one {POST_PROCESS}, as an SSD does")
+        recipe = _recipe(subgraph)
+        net = Network(CheckedBuilder(recipe.width, recipe.height), subgraph.inputs[0])
+    for name, size in (("input_width", recipe.width), ("input_height", recipe.height)):
+        if getattr(settings, name) not in (None, size):
+            raise SettingError(
+                f"{name}: the anchors in {path} fit only {recipe.width}x{recipe.height}. "
+                f"Leave {name} unset, or export the model at the size that you want."
+            )
+    layers = []
+    *operators, last = subgraph.operators[: kinds.index(POST_PROCESS) + 1]
+    for index, op in enumerate(operators):
+        with refusing(f"{path}, operator {index} ({op.kind})", _REMEDY):
+            layers += _add_operator(net, op)
+    with refusing(f"{path}, operator {len(operators)} ({POST_PROCESS})", _REMEDY):
+        head, tensors = post_process(net, last)
+        graph = net.graph.finish(tensors)
+    with refusing(path, _REMEDY):
+        labels = packed_labels(data, head.class_count, head.levels[0].scores.offset)
+    layers.append(LayerSummary("detections", POST_PROCESS, (head.candidate_count, head.class_count)))
+    return Model(ModelSpec("tflite", "ssd", recipe, head, labels), graph, tuple(layers))
+
+
+def _recipe(subgraph: Subgraph) -> InputRecipe:
+    shapes = [list(tensor.shape) for tensor in subgraph.inputs]
+    need(
+        len(shapes) == 1 and len(shapes[0]) == 4 and shapes[0][::3] == [1, 3],
+        f"its inputs are {shapes}, not one image [1, height, width, 3]",
+    )
+    image = subgraph.inputs[0]
+    if image.dtype.kind == "f":
+        mean, deviation = normalisation(subgraph.metadata) or _USUAL_NORMALISATION
+    else:
+        need(
+            image.dtype.itemsize == image.scales.size == 1 and image.scales[0],
+            "its input is not quantised to 8 bits",
+        )
+        # A pixel is the stored number itself, less 128 for int8.
+        mean, deviation = int(image.zero_points[0]) - np.iinfo(image.dtype).min, 1 / float(image.scales[0])
+    means, scales = (tuple(np.broadcast_to(part, 3).astype(float).tolist()) for part in (mean, 1 / deviation))
+    return InputRecipe(image.shape[2], image.shape[1], "rgb", means, scales, "stretch")
+
+
+def _add_operator(net: Network, op: Operator) -> list[LayerSummary]:
+    need(op.kind in OPERATORS, "this operator is not supported")
+    convert, fewest, most = OPERATORS[op.kind]
+    need(
+        fewest <= len(op.inputs) <= most and len(op.outputs) == 1,
+        f"it cannot have {len(op.inputs)} inputs and {len(op.outputs)} outputs",
+    )
+    output, constants = op.outputs[0], [stored for tensor in op.inputs if (stored := net.stored(tensor))]
+    if op.kind == "DEQUANTIZE" and constants:
+        net.aliases[output] = constants[0]
+        return []
+    fused = op.options.get("FusedActivationFunction", 0)
+    need(fused in FUSED_LIMITS, f"its fused activation, number {fused}, is not supported")
+    need(output.dtype.kind == "f" or output.scales.size == 1, "its output is neither float nor quantised")
+    # Converters drop a ReLU6 that the range of a quantised tensor makes redundant.
+    result = net.limited(convert(net, op), FUSED_LIMITS[fused], output.limits)
+    net.activations[output] = result
+    is_weights = [tensor for tensor in constants if tensor.dtype.kind == "f" or tensor.scales.size]
+    return [LayerSummary(output.name, op.kind, result.shape, sum(int(np.prod(w.shape)) for w in is_weights))]
