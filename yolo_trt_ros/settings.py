@@ -42,6 +42,9 @@ class Settings(Record):
     calibration: str | None = option(
         str, None, "For int8 and fp8: an image folder, a list file, a bag or a saved table.", MODEL
     )
+    calibration_topic: str | None = option(
+        str, None, "The image topic to calibrate on, if the bag has several.", MODEL
+    )
     input_width: int | None = option(
         int, None, "The network's input width. Unset: the model's own.", MODEL, bounds=(1, MAX_INPUT_SIDE)
     )
