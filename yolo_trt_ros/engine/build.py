@@ -9,7 +9,14 @@ from typing import Any
 
 import onnx
 
-from yolo_trt_ros.engine.tensorrt_api import is_rtx, load_tensorrt, take_errors, tensorrt_release, trt_logger
+from yolo_trt_ros.engine.origin import TURING
+from yolo_trt_ros.engine.tensorrt_api import (
+    collected_errors,
+    is_rtx,
+    load_tensorrt,
+    tensorrt_release,
+    trt_logger,
+)
 from yolo_trt_ros.errors import GpuError, ModelError
 from yolo_trt_ros.files import atomic_write
 from yolo_trt_ros.progress import Progress, ignore_progress
@@ -17,7 +24,6 @@ from yolo_trt_ros.progress import Progress, ignore_progress
 logger = logging.getLogger(__name__)
 
 STAGE = "Building the engine"
-_TURING = (7, 5)
 _CPU_QUANTISATION = frozenset(
     {"ConvInteger", "MatMulInteger", "DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul"}
 )
@@ -33,33 +39,35 @@ def build_plan(
     """Builds strongly typed, on the current CUDA device. TensorRT-RTX needs none."""
     trt = load_tensorrt()
     progress(STAGE, None)
-    take_errors()
-    try:
-        builder = trt.Builder(trt_logger())
-    except TypeError:  # How the bindings report a null builder.
-        raise GpuError(f"{tensorrt_release()} cannot start: {take_errors()}. Check the driver.") from None
+    with collected_errors() as errors:
+        try:
+            builder = trt.Builder(trt_logger())
+        except TypeError:  # How the bindings report a null builder.
+            raise GpuError(f"{tensorrt_release()} cannot start: {errors}. Check the driver.") from None
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
     # The parser owns the weights, so it must outlive the build.
     parser = trt.OnnxParser(network, trt_logger())
-    if not parser.parse(graph.SerializeToString()):
-        raise _refusal(parser)
+    with collected_errors():
+        if not parser.parse(graph.SerializeToString()):
+            raise _refusal(parser)
 
     config = builder.create_builder_config()
     _set_batch(builder, config, network.get_input(0), max_batch)
     monitor = config.progress_monitor = _monitor(trt, progress)
-    if is_rtx(trt) and compute_capability == _TURING:
+    if is_rtx(trt) and compute_capability == TURING:
         # A default plan is for Ampere and later.
         config.num_compute_capabilities = 1
         config.set_compute_capability(trt.ComputeCapability.SM75, 0)
     # TensorRT-RTX times nothing while it builds, and would ask for a GPU if it were given a cache.
     timings = _attach_timings(config, timing_cache) if timing_cache and not is_rtx(trt) else None
 
-    plan = builder.build_serialized_network(network, config)
+    with collected_errors() as errors:
+        plan = builder.build_serialized_network(network, config)
     if monitor.interruption:
         raise monitor.interruption
     if plan is None:
         raise ModelError(
-            f"{tensorrt_release()} cannot build the model: {take_errors()} "
+            f"{tensorrt_release()} cannot build the model: {errors} "
             "Try another precision, a smaller input size or max_batch, or another TensorRT release."
         )
     if timing_cache and timings is not None:
@@ -70,7 +78,6 @@ def build_plan(
 
 def _refusal(parser: Any) -> ModelError:
     errors = [parser.get_error(index) for index in range(parser.num_errors)]
-    take_errors()
     operators = Counter(error.node_operator() for error in errors if error.node_operator())
     found = ", ".join(f"{count} {name}" for name, count in operators.items())
     if _CPU_QUANTISATION.intersection(operators):
@@ -102,11 +109,10 @@ def _set_batch(builder: Any, config: Any, image: Any, max_batch: int) -> None:
 
 def _attach_timings(config: Any, path: Path) -> Any:
     """The kernel timings of earlier builds; empty ones if those are missing or damaged."""
-    with suppress(OSError):
+    with suppress(OSError), collected_errors():
         timings = config.create_timing_cache(path.read_bytes())
         if timings is not None and config.set_timing_cache(timings, False):
             return timings
-    take_errors()
     timings = config.create_timing_cache(b"")
     config.set_timing_cache(timings, False)
     return timings

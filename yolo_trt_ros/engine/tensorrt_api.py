@@ -1,7 +1,8 @@
 """Finds TensorRT, whichever edition is installed, and takes its log."""
 
 import logging
-from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
 from types import ModuleType
@@ -12,7 +13,14 @@ from yolo_trt_ros.errors import GpuError
 logger = logging.getLogger(__name__)
 
 _OLDEST_MAJOR = 10
-_errors: deque[str] = deque(maxlen=1000)
+_collectors: list["Errors"] = []
+
+
+class Errors(list[str]):
+    """What TensorRT logged when a call failed. The first lines give the cause."""
+
+    def __str__(self) -> str:
+        return " ".join(list(dict.fromkeys(self))[:2])[:600] or "it gave no reason"
 
 
 @cache
@@ -50,22 +58,26 @@ def tensorrt_release() -> str:
 
 @cache
 def trt_logger() -> Any:
-    """The one logger that TensorRT allows a process. Errors are kept for `take_errors`."""
-    trt = load_tensorrt()
-    base: Any = trt.ILogger
+    """The one logger that TensorRT allows a process. It passes messages on to `logging`."""
+    base: Any = load_tensorrt().ILogger
+    levels = {"INTERNAL_ERROR": logging.ERROR, "ERROR": logging.ERROR, "WARNING": logging.WARNING}
 
     class Logger(base):
         def log(self, severity: Any, message: str) -> None:
-            if int(severity) <= int(base.ERROR):
-                _errors.append(message.strip())
-            level = logging.WARNING if int(severity) == int(base.WARNING) else logging.DEBUG
+            level = levels.get(severity.name, logging.DEBUG)
+            if level == logging.ERROR and _collectors:
+                _collectors[-1].append(message.strip())
+                level = logging.DEBUG
             logger.log(level, "TensorRT: %s", message)
 
     return Logger()
 
 
-def take_errors() -> str:
-    """Why TensorRT's last call failed: the first errors that it logged since this was last called."""
-    first = list(dict.fromkeys(_errors))[:2]
-    _errors.clear()
-    return " ".join(first)[:600] or "it gave no reason"
+@contextmanager
+def collected_errors() -> Iterator[Errors]:
+    """Holds TensorRT's errors back, for one message in place of hundreds."""
+    _collectors.append(Errors())
+    try:
+        yield _collectors[-1]
+    finally:
+        _collectors.pop()

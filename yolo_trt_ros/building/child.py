@@ -1,0 +1,111 @@
+"""Runs a job in a child process, so that the caller goes on reporting and can stop it at any moment."""
+
+import json
+import logging
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any
+
+from yolo_trt_ros import errors
+from yolo_trt_ros.progress import Progress
+from yolo_trt_ros.settings import Settings
+
+_POLL_SECONDS = 0.1
+_LAST_WORDS = 1500
+
+
+def run_job(job: str, settings: Settings, progress: Progress, **arguments: Any) -> Any:
+    """The result of a function in `building.jobs`. Its progress, log records and UserErrors come out here."""
+    values = {name: getattr(settings, name) for name in Settings.options()}
+    values |= {"max_batch": settings.batch_size, "gpu_id": 0}
+    request = json.dumps({"job": job, "settings": values, "arguments": arguments})
+    ours, theirs = socket.socketpair()
+    with ours, tempfile.TemporaryFile() as output:
+        with theirs:
+            # In its own session, the terminal's Ctrl-C does not reach it.
+            child = subprocess.Popen(
+                [
+                    sys.executable,
+                    "-m",
+                    "yolo_trt_ros.building.worker",
+                    str(theirs.fileno()),
+                    str(os.getpid()),
+                    request,
+                ],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                pass_fds=[theirs.fileno()],
+                env=_environment(settings.gpu_id),
+                start_new_session=True,
+            )
+        try:
+            stage: Any = ("Starting the builder", None)
+            for messages in _receive(ours):
+                for kind, *body in messages:
+                    if kind == "result":
+                        return body[0]
+                    if kind == "error":
+                        raise getattr(errors, body[0])(body[1])
+                    if kind == "log":
+                        logging.getLogger(body[0]).log(body[1], "%s", body[2])
+                    else:
+                        stage = body
+                progress(*stage)
+            raise _crash(child.wait(), output, settings)
+        finally:
+            if child.returncode is None:
+                with suppress(ProcessLookupError):
+                    os.killpg(child.pid, signal.SIGKILL)
+                child.wait()
+
+
+def _environment(gpu_id: int) -> dict[str, str]:
+    """The child imports what this process would, and sees one GPU, since TensorRT builds on the first."""
+    paths = [*map(os.path.abspath, sys.path), str(Path(__file__).parents[2])]
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    gpu = str(gpu_id) if visible is None else "".join(visible.split(",")[gpu_id : gpu_id + 1])
+    return {
+        **os.environ,
+        "PYTHONPATH": os.pathsep.join(paths),
+        "PYTHONSAFEPATH": "1",
+        "CUDA_VISIBLE_DEVICES": gpu,
+    }
+
+
+def _receive(channel: socket.socket) -> Iterator[list[Any]]:
+    """The messages that have come, several times a second, until the child ends."""
+    channel.settimeout(_POLL_SECONDS)
+    unfinished = b""
+    while True:
+        try:
+            data = channel.recv(1 << 16)
+        except TimeoutError:
+            yield []
+            continue
+        if not data:
+            return
+        *lines, unfinished = (unfinished + data).split(b"\n")
+        yield [json.loads(line) for line in lines]
+
+
+def _crash(code: int, output: IO[bytes], settings: Settings) -> errors.UserError:
+    output.seek(max(0, output.seek(0, os.SEEK_END) - _LAST_WORDS))
+    last_line = "".join(output.read().decode(errors="replace").strip().splitlines()[-1:])
+    how = (
+        f"was ended by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with code {code}"
+    )
+    remedy = (
+        "That is usually a lack of memory: add swap, or lower max_batch or the input size."
+        if code == -signal.SIGKILL
+        else "Try another precision or TensorRT release, and report the fault."
+    )
+    said = f", saying: {last_line.rstrip('.')}" if last_line else ""
+    return errors.UserError(f"The builder process for {settings.model} {how}{said}. {remedy}")
