@@ -33,4 +33,4 @@ def read_start(path: Path, setting: str) -> bytes:
 
 
 def is_engine(start: bytes) -> bool:
-    return start[:4] in (b"ftrt", b"ptrt") or start[4:6] == b'{"' or start.startswith(b"YOLOTRT")
+    return start[:4] in (b"ftrt", b"ptrt", b"vtrt") or start[4:6] == b'{"' or start.startswith(b"YOLOTRT")
