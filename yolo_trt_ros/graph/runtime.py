@@ -15,6 +15,8 @@ def open_session(graph: onnx.ModelProto) -> Any:
     options.log_severity_level = _FATAL_ONLY
     # Its threads would otherwise spin between frames.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    # Q/DQ runs as written, like an engine's: the fused integer kernels saturate on AVX2.
+    options.add_session_config_entry("session.disable_quant_qdq", "1")
     try:
         return onnxruntime.InferenceSession(graph.SerializeToString(), options, ["CPUExecutionProvider"])
     except Exception as error:  # Its errors have no common base.
