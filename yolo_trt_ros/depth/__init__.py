@@ -1,5 +1,15 @@
-"""3D boxes from a depth camera."""
+"""3D boxes from a depth image that is aligned to the colour image.
 
-from yolo_trt_ros.depth.boxes import Detections3D
+    intrinsics = Intrinsics.from_camera_info(info)
+    depth = DepthImage.from_buffer(m.data, m.width, m.height, m.step, m.encoding, m.is_bigendian)
+    boxes = locate(detections, (frame.width, frame.height), depth, intrinsics)
 
-__all__ = ["Detections3D"]
+Each of these raises FrameError for a message that cannot be used. A `StampMatcher` for each camera
+finds the depth image that belongs to a frame.
+"""
+
+from yolo_trt_ros.depth.boxes import Detections3D, locate
+from yolo_trt_ros.depth.camera import DepthImage, Intrinsics
+from yolo_trt_ros.depth.matching import Match, StampMatcher
+
+__all__ = ["DepthImage", "Detections3D", "Intrinsics", "Match", "StampMatcher", "locate"]

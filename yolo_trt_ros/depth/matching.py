@@ -1,0 +1,99 @@
+"""Pairs a camera's results with its depth images by nearest stamp, whichever of the two comes first."""
+
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+MAX_BUFFERED = 64
+MAX_WAIT_SECONDS = 1.0
+
+ResultT = TypeVar("ResultT")
+DepthT = TypeVar("DepthT")
+
+
+@dataclass(slots=True)
+class Match(Generic[ResultT, DepthT]):
+    """`depth` is None if there was none within the tolerance.
+
+    `offset` is the nearest depth's stamp minus the result's, even beyond the tolerance; None without depth.
+    """
+
+    result: ResultT
+    depth: DepthT | None
+    offset: float | None
+
+
+class StampMatcher(Generic[ResultT, DepthT]):
+    """Every result comes back once, in order, from the call that settles it. Nothing blocks.
+
+    Stamps are in seconds. A result is settled once no nearer depth can come, or after MAX_WAIT_SECONDS.
+    Threads may share it.
+    """
+
+    def __init__(self, tolerance: float, clock: Callable[[], float] = time.monotonic) -> None:
+        self._tolerance = tolerance
+        self._clock = clock
+        self._lock = threading.Lock()
+        self._waiting: deque[tuple[float, float, ResultT]] = deque()  # stamp, deadline, result
+        self._depths: deque[tuple[float, DepthT]] = deque(maxlen=MAX_BUFFERED)
+        self._last_result_stamp = -math.inf
+        self._depth_interval = 0.0
+
+    def add_result(self, stamp: float, result: ResultT) -> list[Match[ResultT, DepthT]]:
+        with self._lock:
+            settled = []
+            if stamp < self._last_result_stamp:
+                settled = self._settle(everything=True)
+                # Depth that is nearer to the old time has not jumped back yet.
+                if self._depths and self._depths[0][0] > (stamp + self._last_result_stamp) / 2:
+                    self._depths.clear()
+            self._last_result_stamp = stamp
+            self._waiting.append((stamp, self._clock() + MAX_WAIT_SECONDS, result))
+            return settled + self._settle()
+
+    def add_depth(self, stamp: float, depth: DepthT) -> list[Match[ResultT, DepthT]]:
+        with self._lock:
+            settled = []
+            if self._depths and stamp < self._depths[-1][0]:
+                settled = self._settle(everything=True)
+                self._depths.clear()
+            elif self._depths:
+                interval = stamp - self._depths[-1][0]
+                self._depth_interval = min(self._depth_interval or interval, interval)
+            self._depths.append((stamp, depth))
+            return settled + self._settle()
+
+    def expire(self) -> list[Match[ResultT, DepthT]]:
+        """Settles the results that have waited too long. Call it from a timer, in case both streams stop."""
+        with self._lock:
+            return self._settle()
+
+    def _settle(self, everything: bool = False) -> list[Match[ResultT, DepthT]]:
+        settled = []
+        while self._waiting:
+            stamp, deadline, result = self._waiting[0]
+            overdue = everything or len(self._waiting) > MAX_BUFFERED or self._clock() >= deadline
+            if not overdue and self._nearer_may_come(stamp):
+                break
+            self._waiting.popleft()
+            settled.append(self._match(stamp, result))
+        return settled
+
+    def _nearer_may_come(self, stamp: float) -> bool:
+        if not self._depths:
+            return True
+        return stamp - self._depths[-1][0] > min(self._depth_interval / 2, self._tolerance)
+
+    def _match(self, stamp: float, result: ResultT) -> Match[ResultT, DepthT]:
+        depths = self._depths
+        if not depths:
+            return Match(result, None, None)
+        # Later results have later stamps, so what is passed over here is of no more use.
+        while len(depths) > 1 and abs(depths[1][0] - stamp) <= abs(depths[0][0] - stamp):
+            depths.popleft()
+        offset = depths[0][0] - stamp
+        return Match(result, depths[0][1] if abs(offset) <= self._tolerance else None, offset)
