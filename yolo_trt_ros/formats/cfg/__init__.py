@@ -4,12 +4,11 @@ import re
 from typing import Literal
 
 Dialect = Literal["darknet", "deepstream", "yolov5"]
-HexForm = Literal["named", "ordered"]
 
 _SECTION = re.compile(rb"^[ \t]*\[[ \t]*([\w.]+)[ \t]*\]", re.MULTILINE)
 _ONLY_DEEPSTREAM = {b"c2f", b"shuffle", b"cls", b"reg", b"detect_v8", b"detect_x"}
 _ONLY_YOLOV5 = {b"focus", b"c3", b"bottleneckcsp", b"nn.upsample", b"concat", b"detect"}
-_FIRST_TENSOR = re.compile(rb"\s*(?:\d+\s+)?([a-z_][\w.]*)(?:[ \t]+\d+)?[ \t]+[0-9a-f]{8}\s")
+_FIRST_TENSOR = re.compile(rb"\s*(?P<count>\d+\s+)?(?P<name>[a-z_][\w.]*)(?:[ \t]+\d+)?[ \t]+[0-9a-f]{8}\s")
 
 
 def _tidy(start: bytes) -> bytes:
@@ -17,7 +16,7 @@ def _tidy(start: bytes) -> bytes:
 
 
 def cfg_dialect(start: bytes) -> Dialect | None:
-    """Whose cfg begins with these bytes. A DeepStream-Yolo cfg of Darknet's sections alone counts as Darknet."""
+    """Whose cfg begins with these bytes. One with only Darknet's sections counts as Darknet's."""
     kinds = _SECTION.findall(_tidy(start))
     if b"\0" in start or not kinds or kinds[0] not in (b"net", b"network"):
         return None
@@ -26,9 +25,12 @@ def cfg_dialect(start: bytes) -> Dialect | None:
     return "deepstream" if _ONLY_DEEPSTREAM.intersection(kinds) else "darknet"
 
 
-def hex_form(start: bytes) -> HexForm | None:
-    """Whether these bytes begin text weights with a state dict's names, or DeepStream-Yolo's stream."""
+def is_hex(start: bytes) -> bool:
+    """Whether these bytes begin text weights of any form."""
+    return bool(_FIRST_TENSOR.match(_tidy(start)))
+
+
+def is_tensorrtx(start: bytes) -> bool:
+    """Whether they begin a .wts with Ultralytics' names, which imply an architecture."""
     match = _FIRST_TENSOR.match(_tidy(start))
-    if not match:
-        return None
-    return "named" if match[1].startswith((b"model.", b"module_list.")) else "ordered"
+    return bool(match and match["count"] and match["name"].startswith(b"model."))

@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from yolo_trt_ros.formats.cfg import cfg_dialect, hex_form
+from yolo_trt_ros.formats.cfg import cfg_dialect, is_tensorrtx
 from yolo_trt_ros.model import Model
 from yolo_trt_ros.settings import Settings
 
 
 def recognises(path: Path, start: bytes) -> bool:
-    return cfg_dialect(start) == "yolov5" or hex_form(start) == "named"
+    return cfg_dialect(start) == "yolov5" or is_tensorrtx(start)
 
 
 def read(path: Path, weights: Path | None, settings: Settings) -> Model:

@@ -1,0 +1,92 @@
+"""Reads DeepStream-Yolo's cfg and wts. It goes by content where DeepStream-Yolo goes by the file's name."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from yolo_trt_ros.errors import ModelError, SettingError
+from yolo_trt_ros.formats.cfg.draft import assemble, input_size
+from yolo_trt_ros.formats.cfg.sections import Section, read_sections
+from yolo_trt_ros.formats.cfg.weights import NamedArrays, read_hex, required, stream_of
+from yolo_trt_ros.formats.darknet.network import Network, add_sections
+from yolo_trt_ros.formats.deepstream import heads
+from yolo_trt_ros.formats.deepstream.network import SECTIONS
+from yolo_trt_ros.model import InputRecipe, Model
+from yolo_trt_ros.priors import Size
+from yolo_trt_ros.settings import Settings
+
+
+class Family(NamedTuple):
+    """What the training code did, and the files do not say."""
+
+    epsilon: float
+    recipe: InputRecipe = InputRecipe(0, 0)
+
+
+_IMAGENET = InputRecipe(0, 0, mean=(123.675, 116.28, 103.53), scale=(1 / 58.395, 1 / 57.12, 1 / 57.375))
+
+FAMILIES = {
+    "yolov5": Family(1e-3),
+    "yolov6": Family(1e-3),
+    "yolov7": Family(1e-3),
+    "yolov8": Family(1e-3),
+    "yolor": Family(1e-4),
+    "yolox": Family(1e-3, InputRecipe(0, 0, "bgr", scale=(1, 1, 1), fit="pad")),
+    "yolox-legacy": Family(1e-3, replace(_IMAGENET, fit="pad")),
+    "ppyoloe": Family(1e-5, replace(_IMAGENET, fit="stretch")),
+    "ppyoloe+": Family(1e-5, InputRecipe(0, 0, fit="stretch")),
+    "darknet": Family(1e-5, InputRecipe(0, 0, fit="stretch", pad_value=127.5)),
+}
+
+
+def read_model(path: Path, weights: Path | None, settings: Settings) -> Model:
+    net, sections = read_sections(path)
+    weights = required(path, weights)
+    arrays = read_hex(weights)
+    if any(name.endswith("num_batches_tracked") for name, _ in arrays):
+        raise ModelError(
+            f"{weights} was not written by DeepStream-Yolo, and does not go with {path}. Give YOLOv5 weights "
+            "alone as `model`; for YOLOv3 or v4, give the Darknet .weights that they were converted from."
+        )
+    name = _family(path, sections, arrays, settings)
+    family, new_stream = FAMILIES[name], stream_of(weights, arrays)
+    table = {**SECTIONS, "yolo": heads.yolor} if name == "yolor" else SECTIONS
+
+    def sketch(size: Size) -> Network:
+        network = Network(size, new_stream(), epsilon=settings.batch_norm_epsilon or family.epsilon)
+        return add_sections(network, net, sections, table)
+
+    width, height = input_size(net, settings)
+    recipe = replace(family.recipe, width=width, height=height)
+    if recipe.fit == "stretch" and net.flag("letter_box"):
+        recipe = replace(recipe, fit="letterbox")
+    return assemble(path, sketch, "deepstream", name, recipe)
+
+
+def _family(path: Path, sections: Sequence[Section], arrays: NamedArrays, settings: Settings) -> str:
+    if settings.family:
+        if (name := settings.family.strip().lower()) not in FAMILIES:
+            raise SettingError(
+                f"family must be one of {', '.join(FAMILIES)} for {path}, not {settings.family!r}."
+            )
+        return name
+    kinds = {section.kind for section in sections}
+    if "reg" in kinds and kinds & {"reduce", "avgpool"} and not settings.scale:
+        raise SettingError(
+            f"{path} is PP-YOLOE or PP-YOLOE+, which take different inputs and look alike. "
+            "Set family to ppyoloe or ppyoloe+."
+        )
+    squared = any(section.flag("new_coords") for section in sections if section.kind == "yolo")
+    halves_by_pooling = any(at.kind == "maxpool" and at.values.get("stride") == "2" for at in sections)
+    signs = {
+        "yolov8": "detect_v8" in kinds,
+        "yolox": "detect_x" in kinds,
+        "ppyoloe+": "reg" in kinds and kinds & {"reduce", "avgpool"},
+        "yolov6": "reg" in kinds,
+        "yolov7": squared and halves_by_pooling,
+        "yolov5": squared,
+        # Only YOLOR's converter keeps the modules' full names.
+        "yolor": kinds & {"implicit_add", "implicit_mul"} or arrays[0][0].startswith("module_list."),
+    }
+    return next((name for name, sign in signs.items() if sign), "darknet")
