@@ -173,7 +173,7 @@ def _yolov8(export: _Export) -> Reading:
     name, rows, columns = export.table
     if rows > 4 and (export.strides(columns) or columns > max(rows, 300)) and not export.strides(rows):
         # Keypoints and angles look like further classes.
-        sure = rows - 4 in ((export.classes,) if export.classes else (1, _COCO_CLASSES))
+        sure = rows - 4 in (export.classes, 1, _COCO_CLASSES)
         return heads.decoded(Field.planes(name, columns), columns, rows - 4), sure
     if columns > 4 and export.strides(rows) and export.fits(columns - 4):
         return heads.decoded(Field.rows(name, columns), rows, columns - 4), False
@@ -198,7 +198,7 @@ def _queries(export: _Export) -> tuple[Field, Field, int, int] | None:
         return None
     by_role = sorted(export.shapes.items(), key=lambda item: (item[1][1] != 4, "box" not in item[0].lower()))
     (boxes, (queries, four)), (logits, (rows, columns)) = by_role
-    if four != 4 or rows != queries or (columns == 4 and "box" not in boxes.lower()):
+    if four != 4 or rows != queries or rows > 1000 or (columns == 4 and "box" not in boxes.lower()):
         return None
     return Field.rows(boxes, 4), Field.rows(logits, columns), queries, columns
 

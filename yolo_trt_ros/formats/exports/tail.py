@@ -1,0 +1,90 @@
+"""Finds where an export's network ends and its own decode, the tail, begins."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from yolo_trt_ros.graph.analysis import MOVERS, image_tensors, reads
+from yolo_trt_ros.graph.editing import Shapes, subgraph
+
+_QDQ = frozenset({"QuantizeLinear", "DequantizeLinear"})
+_NMS = frozenset({"NonMaxSuppression", "EfficientNMS_TRT", "BatchedNMS_TRT", "BatchedNMSDynamic_TRT"})
+_SELECTING = _NMS | {"TopK", "ArgMax", "NonZero"}
+_UNFUSED = frozenset({"Add", "Mul", "BatchNormalization"})
+_MOST_HEAD_TENSORS = 24
+
+
+@dataclass(frozen=True)
+class Tail:
+    """`heads` are the last convolutions' outputs, in the order in which the tail joins them.
+
+    `dense` are the tensors that hold all of those before any are selected, the last first.
+    """
+
+    heads: tuple[str, ...]
+    dense: tuple[str, ...]
+    ranks_without_nms: bool
+
+
+def find_tail(graph: onnx.GraphProto) -> Tail | None:
+    live = image_tensors(graph)
+    last = _convolution_outputs(graph, live)
+    producers = {name: node for node in graph.node for name in node.output}
+    seen: dict[str, None] = {}
+    stack = [value.name for value in reversed(graph.output)]
+    while stack:
+        name = stack.pop()
+        if name in live and name not in seen:
+            seen[name] = None
+            if name not in producers:
+                return None
+            if name not in last:
+                stack += [*sorted(reads(producers[name])), *reversed(producers[name].input)]
+    heads = tuple(name for name in seen if name in last)
+    if not 0 < len(heads) <= _MOST_HEAD_TENSORS:
+        return None
+    sources = {name: {name} for name in heads}
+    selected: set[str] = set()
+    nodes = [node for node in graph.node if seen.keys() & node.output and node.output[0] not in last]
+    for node in nodes:
+        if node.op_type in _SELECTING or node.domain not in ("", "ai.onnx") or reads(node) & selected:
+            selected.update(node.output)
+        else:
+            joined = set().union(*(sources.get(name, ()) for name in reads(node)))
+            sources.update(dict.fromkeys(filter(None, node.output), joined))
+    dense = tuple(name for name in reversed(sources) if len(sources[name]) == len(heads))
+    operators = {node.op_type for node in nodes}
+    return Tail(heads, dense, "TopK" in operators and not operators & _NMS)
+
+
+def tail_graph(model: onnx.ModelProto, shapes: Shapes, tail: Tail, outputs: Iterable[str]) -> onnx.ModelProto:
+    """The decode by itself, with the head tensors as its inputs."""
+    outputs = list(outputs)
+    # Its grids come from the shapes of tensors further up, which must not pull the network in.
+    measured = [node for node in model.graph.node if node.op_type == "Shape" and node.input[0] in shapes]
+    heads = {name: shapes[name] for name in tail.heads}
+    part = subgraph(model, {**heads, **{node.output[0]: () for node in measured}}, outputs)
+    del part.graph.input[len(heads) :]
+    for node in measured:
+        bounds = {attribute.name: attribute.i for attribute in node.attribute}
+        sizes = shapes[node.input[0]][bounds.get("start") : bounds.get("end")]
+        part.graph.initializer.append(numpy_helper.from_array(np.array(sizes, np.int64), node.output[0]))
+    return part
+
+
+def _convolution_outputs(graph: onnx.GraphProto, live: set[str]) -> set[str]:
+    """With a scale or bias that was left unfused, but without the convolution that averages distance bins."""
+    found: set[str] = set()
+    probabilities: set[str] = set()
+    for node in graph.node:
+        follows_softmax = bool(probabilities.intersection(node.input[:1]))
+        if node.op_type == "Softmax" or (follows_softmax and node.op_type in MOVERS | _QDQ):
+            probabilities.update(node.output)
+        data = [name for name in node.input if name in live]
+        unfused = node.op_type in _UNFUSED and len(data) == 1 and data[0] in found
+        if unfused or (node.op_type == "Conv" and not follows_softmax):
+            found.add(node.output[0])
+    return found

@@ -1,0 +1,82 @@
+"""Taking parts out of a graph, and finding the shapes of its tensors."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import TensorProto, helper
+
+from yolo_trt_ros.errors import ModelError
+from yolo_trt_ros.graph.analysis import reads, tensor_types
+from yolo_trt_ros.graph.runtime import open_session
+
+Shape = tuple[int, ...]
+Shapes = Mapping[str, Shape]
+
+
+def declared_shape(value: onnx.ValueInfoProto) -> Shape:
+    """0 stands for a dimension that is not fixed."""
+    return tuple(max(dim.dim_value, 0) for dim in value.type.tensor_type.shape.dim)
+
+
+def declare(value: onnx.ValueInfoProto, shape: Sequence[int | str] | None) -> None:
+    value.CopyFrom(helper.make_tensor_value_info(value.name, value.type.tensor_type.elem_type, shape))
+
+
+def subgraph(model: onnx.ModelProto, inputs: Shapes, outputs: Sequence[str]) -> onnx.ModelProto:
+    """A copy of what computes float32 `outputs` from float32 `inputs`, without the outputs' shapes."""
+    needed, nodes = set(outputs), []
+    for node in reversed(model.graph.node):
+        if any(name in needed and name not in inputs for name in node.output):
+            needed.update(reads(node))
+            nodes.append(node)
+    part = onnx.ModelProto(ir_version=model.ir_version, opset_import=model.opset_import)
+    part.functions.extend(model.functions)
+    graph = part.graph
+    graph.name = model.graph.name or "network"
+    graph.node.extend(reversed(nodes))
+    graph.initializer.extend(tensor for tensor in model.graph.initializer if tensor.name in needed)
+    graph.input.extend(
+        helper.make_tensor_value_info(name, TensorProto.FLOAT, inputs[name]) for name in inputs
+    )
+    graph.output.extend(helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in outputs)
+    return part
+
+
+def inferred_shapes(model: onnx.ModelProto) -> dict[str, Shape]:
+    """The shapes that are known without running the graph."""
+    return {
+        name: tuple(dim.dim_value for dim in tensor.shape.dim)
+        for name, tensor in tensor_types(model).items()
+        if tensor.HasField("shape") and all(dim.HasField("dim_value") for dim in tensor.shape.dim)
+    }
+
+
+def tensor_shapes(model: onnx.ModelProto, wanted: Iterable[str]) -> dict[str, Shape]:
+    """`inferred_shapes`, completed for the wanted tensors by a run on ONNX Runtime. The input must be fixed."""
+    shapes = inferred_shapes(model)
+    if missing := [name for name in wanted if name not in shapes]:
+        image = model.graph.input[0]
+        probe = subgraph(model, {image.name: declared_shape(image)}, missing)
+        del probe.graph.output[:]
+        for name in missing:
+            probe.graph.node.append(helper.make_node("Shape", [name], [f"{name}/shape"]))
+            probe.graph.output.append(helper.make_tensor_value_info(f"{name}/shape", TensorProto.INT64, None))
+        measured = run(open_session(probe), {image.name: np.zeros(declared_shape(image), np.float32)})
+        shapes.update({name: tuple(measured[f"{name}/shape"].tolist()) for name in missing})
+    return shapes
+
+
+def run(session: Any, feeds: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+    try:
+        values = session.run(None, feeds)
+    except Exception as error:  # Its errors have no common base.
+        raise ModelError(f"ONNX Runtime cannot run the model: {error} Export it again.") from error
+    return {output.name: value for output, value in zip(session.get_outputs(), values, strict=True)}
+
+
+def noise(shape: Shape) -> NDArray[np.float32]:
+    """The same numbers from 0 to 1 at every call."""
+    return np.random.default_rng(0).random(shape, np.float32)
