@@ -12,3 +12,8 @@ class Engine:
     plan: bytes | memoryview = field(repr=False)
     spec: ModelSpec
     precision: str
+
+
+def batch_sizes(smallest: int, largest: int) -> list[int]:
+    """The sizes of a range that are run: its powers of two, and its largest. A batch is padded to the next."""
+    return [size for size in range(smallest, largest + 1) if size == largest or size.bit_count() == 1]

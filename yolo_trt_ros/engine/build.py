@@ -9,6 +9,7 @@ from typing import Any
 
 import onnx
 
+from yolo_trt_ros.engine import batch_sizes
 from yolo_trt_ros.engine.origin import TURING
 from yolo_trt_ros.engine.tensorrt_api import (
     collected_errors,
@@ -52,7 +53,9 @@ def build_plan(
             raise _refusal(parser)
 
     config = builder.create_builder_config()
-    _set_batch(builder, config, network.get_input(0), max_batch)
+    _set_batch(builder, config, network.get_input(0), max_batch, is_rtx(trt))
+    # Enough to run a head's branches side by side; more cost more in synchronisation than they gain.
+    config.max_aux_streams = 2
     monitor = config.progress_monitor = _monitor(trt, progress)
     if is_rtx(trt) and compute_capability == TURING:
         # A default plan is for Ampere and later.
@@ -92,7 +95,7 @@ def _refusal(parser: Any) -> ModelError:
     )
 
 
-def _set_batch(builder: Any, config: Any, image: Any, max_batch: int) -> None:
+def _set_batch(builder: Any, config: Any, image: Any, max_batch: int, each_size_apart: bool) -> None:
     batch, *shape = image.shape
     if batch > 0:
         if batch != max_batch:
@@ -102,9 +105,12 @@ def _set_batch(builder: Any, config: Any, image: Any, max_batch: int) -> None:
     elif max_batch == 1:
         image.shape = (1, *shape)
     else:
-        profile = builder.create_optimization_profile()
-        profile.set_shape(image.name, (1, *shape), (max_batch, *shape), (max_batch, *shape))
-        config.add_optimization_profile(profile)
+        # TensorRT-RTX runs a range of sizes up to twice as slowly as a fixed one, and builds in no time.
+        sizes = batch_sizes(1, max_batch)
+        for least, most in zip(sizes, sizes, strict=True) if each_size_apart else [(1, max_batch)]:
+            profile = builder.create_optimization_profile()
+            profile.set_shape(image.name, (least, *shape), (most, *shape), (most, *shape))
+            config.add_optimization_profile(profile)
 
 
 def _attach_timings(config: Any, path: Path) -> Any:
