@@ -12,7 +12,13 @@ __device__ __forceinline__ Tap tap(int index, int start, int source_size, int re
   int position = max((2 * index + 1) * source_size - resized_size, 0);
   int first = position / (2 * resized_size);
   int remainder = first == source_size - 1 ? 0 : position % (2 * resized_size);
-  return {start + first, remainder / (2.f * resized_size)};
+  return {start + first, (remainder * 2048 + resized_size) / (2 * resized_size) / 2048.f};
+}
+
+// Blends two rows and rounds to 8 bits, in OpenCV's fixed point.
+__device__ __forceinline__ float blend_rows(float upper, float lower, float weight) {
+  int share = weight * 2048;
+  return (((int)(upper * 128) * (2048 - share) >> 16) + ((int)(lower * 128) * share >> 16) + 2) >> 2;
 }
 
 __device__ __forceinline__ float3 blend(float3 a, float3 b, float weight) {
@@ -35,8 +41,9 @@ extern "C" __global__ void preprocess(PreprocessJob job) {
     Tap column = tap(placed_x, slot.crop[0], slot.crop[2], slot.placed[2]);
     Tap row = tap(placed_y, slot.crop[1], slot.crop[3], slot.placed[3]);
     rgb = resized_row(slot, row.first, column);
-    if (row.weight > 0) rgb = blend(rgb, resized_row(slot, row.first + 1, column), row.weight);
-    rgb = make_float3(floorf(rgb.x + 0.5f), floorf(rgb.y + 0.5f), floorf(rgb.z + 0.5f));
+    float3 lower = row.weight > 0 ? resized_row(slot, row.first + 1, column) : rgb;
+    rgb = make_float3(blend_rows(rgb.x, lower.x, row.weight), blend_rows(rgb.y, lower.y, row.weight),
+                      blend_rows(rgb.z, lower.z, row.weight));
   }
 
   float channels[3] = {job.bgr ? rgb.z : rgb.x, rgb.y, job.bgr ? rgb.x : rgb.z};

@@ -47,7 +47,7 @@ def taps(start: int, source_size: int, resized_size: int) -> Taps:
     position = np.maximum((2 * np.arange(resized_size) + 1) * source_size - resized_size, 0)
     first, remainder = np.divmod(position, 2 * resized_size)
     remainder[first == source_size - 1] = 0
-    weight = (remainder / (2 * resized_size)).astype(np.float32)
+    weight = ((remainder * 2048 + resized_size) // (2 * resized_size) / 2048).astype(np.float32)
     return Taps(start + first, start + first + (remainder > 0), weight)
 
 
@@ -64,11 +64,12 @@ def preprocess(view: View, recipe: InputRecipe) -> NDArray[np.float32]:
         return pixels
 
     pixels = resized_rows(rows.first)
-    if rows.weight.any():
-        pixels = _blend(pixels, resized_rows(rows.second), rows.weight[:, None])
-    if pixels.dtype != np.uint8:
-        # Models were trained on images that were resized in 8 bits.
-        pixels = np.floor(pixels + np.float32(0.5), out=pixels)
+    if rows.weight.any() or pixels.dtype != np.uint8:
+        # In OpenCV's fixed point, as in training: its rounding alone moves a YOLO26 score by 0.05.
+        share = (rows.weight[:, None] * 2048).astype(np.int32)
+        lower = resized_rows(rows.second) if share.any() else pixels
+        upper, lower = ((part * np.float32(128)).astype(np.int32) for part in (pixels, lower))
+        pixels = ((upper * (2048 - share) >> 16) + (lower * share >> 16) + 2) >> 2
     result = np.full((3, recipe.height, recipe.width), recipe.pad_value, np.float32)
     result[:, top : top + height, left : left + width] = (
         pixels if recipe.channel_order == "rgb" else pixels[::-1]
