@@ -60,7 +60,7 @@ def test_fitting_is_opencvs_resize(width, height, input_width, input_height, fit
     gain = min(input_width / width, input_height / height)
     size = {
         "letterbox": (round(width * gain), round(height * gain)),
-        "pad": (int(width * gain), int(height * gain)),
+        "pad": (round(width * gain), round(height * gain)),
         "stretch": (input_width, input_height),
     }[fit]
     resized = cv2.resize(image, np.maximum(size, 1))

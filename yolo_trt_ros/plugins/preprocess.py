@@ -35,9 +35,8 @@ def place(crop: Crop, recipe: InputRecipe) -> Placement:
             0, 0, recipe.width, recipe.height, crop.width / recipe.width, crop.height / recipe.height
         )
     gain = min(recipe.width / crop.width, recipe.height / crop.height)
-    # Ultralytics rounds the resized size and centres it; YOLOX truncates it.
     centred = recipe.fit == "letterbox"
-    width, height = (max(1, round(side * gain) if centred else int(side * gain)) for side in crop[2:])
+    width, height = (max(1, round(side * gain)) for side in crop[2:])
     left, top = ((recipe.width - width) // 2, (recipe.height - height) // 2) if centred else (0, 0)
     return Placement(left, top, width, height, 1 / gain, 1 / gain)
 
