@@ -46,10 +46,11 @@ def open_source(path: str | Path, topic: str | None = None) -> Source:
     )
 
 
-def expand_sources(path: str | Path) -> list[Path]:
-    """The bags in a folder of bags; else the path itself."""
+def expand_sources(path: str | Path, ignored_folder: str = "") -> list[Path]:
+    """The bags in a folder of bags, but for those in subfolders of that name; else the path itself."""
     path = _existing(path)
-    return (find_bags(path) if path.is_dir() else []) or [path]
+    bags = find_bags(path) if path.is_dir() else []
+    return [bag for bag in bags if ignored_folder not in bag.relative_to(path).parts] or [path]
 
 
 def _existing(path: str | Path) -> Path:

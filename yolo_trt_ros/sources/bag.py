@@ -53,31 +53,37 @@ class Bag:
     def count(self, topic: str) -> int:
         return sum(count for (name, _), count in self.counts.items() if name == topic)
 
-    def messages(self, topic: str) -> Iterator[Message]:
-        """The topic's messages in the order of recording."""
+    def messages(self, topic: str, log_times: Collection[int] | None = None) -> Iterator[Message]:
+        """The topic's messages in the order of recording; only those at `log_times`, if given."""
         for file in self.files:
-            for channel, log_time, data in self._messages_of(file, topic):
+            for channel, log_time, data in self._messages_of(file, topic, log_times):
                 if data[:4] == salvage.ZSTD_MAGIC and not channel.ros1:
                     # What stays packed is reported by whoever tries to parse it.
                     with suppress(zstd.ZstdError):
                         data = zstd.decompress(data)
                 yield channel, log_time, data
 
-    def _messages_of(self, file: Path, topic: str) -> Iterator[Message]:
+    def _messages_of(self, file: Path, topic: str, log_times: Collection[int] | None) -> Iterator[Message]:
+        """By the index as far as that goes, and the rest by scanning."""
+        spans = [(None, None)] if log_times is None else [(time, time + 1) for time in sorted(log_times)]
         given = 0
         with self._unpacked(file) as plain:
             with _indexed_reader(plain) as reader:
                 connections = [connection for connection in reader.connections if connection.topic == topic]
                 channels = {connection.id: _channel(connection) for connection in connections}
-                if reader.connections and not connections:
+                for start, stop in spans if connections else ():
+                    for connection, log_time, data in reader.messages(connections, start, stop):
+                        yield channels[connection.id], log_time, data
+                        given += 1
+                expected = sum(connection.msgcount for connection in connections) if log_times is None else 0
+                if reader.connections and given >= expected:
                     return
-                for connection, log_time, data in reader.messages(connections) if connections else ():
-                    yield channels[connection.id], log_time, data
-                    given += 1
-                if connections and given >= sum(connection.msgcount for connection in connections):
-                    return
-            scanned = salvage.scan(plain, partial(self._note_damage, file))
-            yield from islice((message for message in scanned if message[0].topic == topic), given, None)
+            wanted = (
+                message
+                for message in salvage.scan(plain, partial(self._note_damage, file))
+                if message[0].topic == topic and (log_times is None or message[1] in log_times)
+            )
+            yield from islice(wanted, given, None)
 
     def _counts_in_metadata(self) -> Counter[tuple[str, str]]:
         """Spares opening each file of a long bag. Empty if the files must speak for themselves."""

@@ -1,6 +1,6 @@
 """A bag's image topic as a source."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,10 +20,17 @@ class BagSource(Source):
         self.bag = Bag(path)
         topic = self.bag.pick_topic((IMAGE, COMPRESSED_IMAGE), topic, "image", "--topic")
         super().__init__(path, self.bag.count(topic), topic)
+        self.files = self.bag.files
         self.warnings = self.bag.warnings
 
     def __iter__(self) -> Iterator[Sample]:
-        for channel, log_time, data in self.bag.messages(self.topic):
+        return self._samples(None)
+
+    def samples_at(self, log_times: Collection[int]) -> Iterator[Sample]:
+        return self._samples(log_times)
+
+    def _samples(self, log_times: Collection[int] | None) -> Iterator[Sample]:
+        for channel, log_time, data in self.bag.messages(self.topic, log_times):
             try:
                 message = parse(channel, data)
             except FrameError as error:

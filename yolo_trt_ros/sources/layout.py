@@ -33,7 +33,12 @@ def find_bags(folder: Path) -> list[Path]:
     if (folder / "metadata.yaml").is_file() and bag_files(folder):
         return [folder]
     subfolders = (path for path in folder.iterdir() if path.is_dir() and not path.name.startswith("."))
-    below = [bag for path in sorted(subfolders, key=natural_order) for bag in find_bags(path)]
+    real = sorted((path for path in subfolders if not _leads_back(path)), key=natural_order)
+    below = [bag for path in real for bag in find_bags(path)]
     if not below and is_one_bag(folder):
         return [folder]
     return bag_files(folder) + below
+
+
+def _leads_back(folder: Path) -> bool:
+    return folder.is_symlink() and any(folder.samefile(parent) for parent in folder.absolute().parents)

@@ -15,10 +15,11 @@ class PictureSource(Source):
 
     def __init__(self, path: Path, files: dict[str, Path]) -> None:
         super().__init__(path, len(files))
-        self.files = files
+        self.files = list(files.values())
+        self._names = list(files)
 
     def __iter__(self) -> Iterator[Sample]:
-        for position, (name, file) in enumerate(self.files.items()):
+        for position, (name, file) in enumerate(zip(self._names, self.files, strict=True)):
             stamp = position * NANOSECONDS // NOMINAL_FRAME_RATE
             yield Sample(name, stamp, stamp, name, partial(read_image, file))
 

@@ -1,8 +1,9 @@
 """What every source gives."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 
 from yolo_trt_ros.frame import Frame
@@ -12,8 +13,8 @@ NOMINAL_FRAME_RATE = 30
 
 
 @dataclass(slots=True)
-class Sample:
-    """One frame, not yet decoded, so that skipping it costs little. `decode` may raise FrameError.
+class Header:
+    """What is known of a frame besides its pixels.
 
     `name` is an image's path within its folder, a bag message's stamp, or `frame_000012` in a video.
     `stamp_ns` is the header's stamp, and `log_time_ns` the time of recording.
@@ -23,6 +24,12 @@ class Sample:
     stamp_ns: int
     log_time_ns: int
     frame_id: str
+
+
+@dataclass(slots=True)
+class Sample(Header):
+    """A frame that is not yet decoded, so that skipping it costs little. `decode` may raise FrameError."""
+
     decode: Callable[[], Frame]
 
 
@@ -33,10 +40,18 @@ class Source(ABC):
         self.path = path
         self.count = count
         self.topic = topic
+        self.files = [path]
         self.warnings: list[str] = []
 
     @abstractmethod
     def __iter__(self) -> Iterator[Sample]: ...
+
+    def samples_at(self, log_times: Collection[int]) -> Iterator[Sample]:
+        """A few samples again, in order, reading no more than it must."""
+        last = max(log_times, default=-1)
+        for sample in takewhile(lambda sample: sample.log_time_ns <= last, self):
+            if sample.log_time_ns in log_times:
+                yield sample
 
 
 def stamp_name(stamp_ns: int) -> str:

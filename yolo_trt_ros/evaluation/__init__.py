@@ -1,0 +1,1 @@
+"""From recordings to accuracy, speed and a report: see `pipeline.evaluate`."""

@@ -1,0 +1,50 @@
+"""report.html: one file, with no script and nothing to fetch."""
+
+from collections import Counter
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from yolo_trt_ros.evaluation.report import charts
+from yolo_trt_ros.evaluation.report.gallery import worst_frames
+from yolo_trt_ros.evaluation.results import Accuracy, Results
+from yolo_trt_ros.evaluation.tally import NOTHING
+
+_MATRIX_CLASSES = 10
+
+
+def render_report(results: Results) -> str:
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.filters["number"] = lambda value, form=".3f": (
+        "\N{EN DASH}" if value is None else format(value, form)
+    )
+    environment.filters["basename"] = lambda path: Path(path).name or path
+    template = environment.from_string(files(__name__).joinpath("report.html").read_text("utf-8"))
+    accuracy, threshold = results.accuracy, results.metrics["working_threshold"]
+    return template.render(
+        m=results.metrics,
+        accuracy_charts=charts.accuracy_charts(accuracy) if accuracy else [],
+        time_charts=charts.time_charts(results.runs, threshold),
+        matrix=_confusion_matrix(accuracy) if accuracy else None,
+        gallery=worst_frames(results),
+    )
+
+
+def _confusion_matrix(accuracy: Accuracy) -> dict[str, Any]:
+    """The classes that occur most, then all others together, then nothing. Shades are shares of a row."""
+    tally, names = accuracy.tally, accuracy.scoring.classes.names
+    weights = Counter({place: true + tally.reported[place] for place, true in enumerate(tally.true)})
+    ranked = [place for place, weight in weights.most_common() if weight]
+    slots = {place: min(rank, _MATRIX_CLASSES) for rank, place in enumerate(ranked)}
+    titles = [names[place] for place in ranked[:_MATRIX_CLASSES]] + ["(others)"] * (
+        len(ranked) > _MATRIX_CLASSES
+    )
+    slots[NOTHING] = len(titles)
+    titles.append("(nothing)")
+    counts = [[0] * len(titles) for _ in titles]
+    for (true, reported), count in tally.confusions.items():
+        counts[slots[true]][slots[reported]] += count
+    rows = [[(count, count / max(sum(row), 1)) for count in row] for row in counts]
+    return {"titles": titles, "rows": rows}

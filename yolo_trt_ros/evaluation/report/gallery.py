@@ -1,0 +1,132 @@
+"""The frames most worth a look, read again from their source, with the boxes to draw over them."""
+
+import base64
+import io
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from yolo_trt_ros.drawing import to_picture
+from yolo_trt_ros.errors import UserError
+from yolo_trt_ros.evaluation.results import Results
+from yolo_trt_ros.evaluation.run import NO_TRACK, Run, frame_name
+from yolo_trt_ros.evaluation.scoring import ScoredFrame, Scoring
+from yolo_trt_ros.evaluation.tally import Tally, mistakes
+from yolo_trt_ros.frame import Frame
+from yolo_trt_ros.sources import Source, decode_in_order
+
+_COUNT = 9
+_LONGEST_SIDE = 640
+_DOUBT_MARGIN = 0.15
+
+
+@dataclass(eq=False)
+class Picture:
+    """A box is its kind (hit, false or missed), its caption and its corners. `jpeg` is in base 64."""
+
+    run: Run
+    position: int
+    remark: str
+    boxes: list[tuple[str, str, list[float]]] = field(default_factory=list)
+    name: str = ""
+    jpeg: str = ""
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.run.size(self.position)
+
+
+def worst_frames(results: Results) -> list[Picture]:
+    """By mistakes if there is ground truth, else by changes from a baseline, else by doubtful boxes."""
+    threshold = results.metrics["working_threshold"]
+    if results.accuracy:
+        pictures = _most_mistaken(
+            results.accuracy.scoring, results.accuracy.tally, threshold, "{} false, {} missed"
+        )
+    elif comparison := results.comparison:
+        pictures = _most_mistaken(
+            comparison.scoring, comparison.tally, comparison.summary["threshold"], "{} new, {} lost"
+        )
+    else:
+        pictures = _most_doubtful(results.runs, threshold)
+    for source, run in zip(results.sources, results.runs, strict=True):
+        if own := [picture for picture in pictures if picture.run is run]:
+            # The figures are worth having even if the source has gone meanwhile.
+            with suppress(UserError, OSError):
+                _add_pixels(source, own)
+    for picture in pictures:
+        picture.name = frame_name(results.runs, picture.run, picture.run.notes.names[picture.position])
+    return pictures
+
+
+def _spread(weights: Sequence[float], gap: int) -> list[int]:
+    """The heaviest places, but not the neighbours of one already taken: they would show the same scene."""
+    left = np.array(weights, float)
+    chosen: list[int] = []
+    while len(chosen) < _COUNT and left.max() > 0:
+        chosen.append(at := int(left.argmax()))
+        left[max(at - gap, 0) : at + gap + 1] = 0
+    return chosen
+
+
+def _gap(run: Run, frames: int) -> int:
+    return min(frames // (4 * _COUNT), 30) if run.notes.topic else 0
+
+
+def _most_mistaken(scoring: Scoring, tally: Tally, threshold: float, remark: str) -> list[Picture]:
+    places = _spread(tally.mistakes_by_frame, _gap(scoring.frames[0].run, len(scoring.frames)))
+    return [_with_mistakes(scoring.frames[at], scoring.classes.names, threshold, remark) for at in places]
+
+
+def _with_mistakes(frame: ScoredFrame, names: Sequence[str], threshold: float, remark: str) -> Picture:
+    false, missed = mistakes(frame, threshold)
+    found, truth = frame.found, frame.truth
+    picture = Picture(frame.run, frame.position, remark.format(len(false), len(missed)))
+    hits = np.flatnonzero((frame.matches >= 0) & (found.scores >= np.float32(threshold)))
+    picture.boxes += [("missed", names[truth.classes[at]], truth.xyxy[at].tolist()) for at in missed]
+    for kind, places in (("hit", hits), ("false", false)):
+        for at in places:
+            picture.boxes.append(
+                (kind, f"{names[found.class_indices[at]]} {found.scores[at]:.2f}", found.xyxy[at].tolist())
+            )
+    return picture
+
+
+def _most_doubtful(runs: Sequence[Run], threshold: float) -> list[Picture]:
+    weights = []
+    for run in runs:
+        above = run.boxes.scores - np.float32(threshold)
+        # Of frames with as many doubtful boxes, the fuller one.
+        weights.append(run.sum_by_frame((above >= 0) * np.where(above < _DOUBT_MARGIN, 1, 1e-4)) + 1e-6)
+    starts = np.cumsum([0, *map(len, runs)])
+    pictures = []
+    for at in _spread(np.concatenate(weights).tolist(), _gap(runs[0], starts[-1])):
+        index = int(np.searchsorted(starts, at, "right")) - 1
+        run, position = runs[index], at - int(starts[index])
+        picture = Picture(
+            run, position, f"{int(weights[index][position])} below {threshold + _DOUBT_MARGIN:.2g}"
+        )
+        found = run.detections(position)
+        for row in np.flatnonzero(found.scores >= np.float32(threshold)):
+            track = NO_TRACK if found.track_ids is None else found.track_ids[row]
+            caption = f"{run.notes.labels[found.class_indices[row]]} {found.scores[row]:.2f}"
+            picture.boxes.append(
+                ("hit", caption if track == NO_TRACK else f"#{track} {caption}", found.xyxy[row].tolist())
+            )
+        pictures.append(picture)
+    return pictures
+
+
+def _add_pixels(source: Source, pictures: Sequence[Picture]) -> None:
+    headers = [picture.run.header(picture.position) for picture in pictures]
+    waiting = {
+        (header.name, header.log_time_ns): picture for header, picture in zip(headers, pictures, strict=True)
+    }
+    for sample, frame in decode_in_order(source.samples_at({header.log_time_ns for header in headers})):
+        if isinstance(frame, Frame) and (picture := waiting.pop((sample.name, sample.log_time_ns), None)):
+            image, file = to_picture(frame), io.BytesIO()
+            image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+            image.save(file, "JPEG", quality=80)
+            picture.jpeg = base64.b64encode(file.getvalue()).decode()

@@ -1,0 +1,48 @@
+"""What an evaluation is asked to do."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from yolo_trt_ros.settings import Settings
+
+# How COCO results are usually made.
+SCORING_CONFIDENCE = 0.001
+SCORING_NMS_THRESHOLD = 0.6
+SCORING_MAX_DETECTIONS = 100
+
+
+@dataclass(frozen=True)
+class Request:
+    """The options of `yolo-trt evaluate`. `settings` has only the detector settings that the user chose."""
+
+    sources: Sequence[str | Path]
+    output: Path | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    topic: str | None = None
+    ground_truth: str | Path | None = None
+    ground_truth_topic: str | None = None
+    ground_truth_labels: str | None = None
+    match_in_order: bool = False
+    score_unlabelled: bool = False
+    detections: str | Path | None = None
+    detections_topic: str | None = None
+    baseline: Path | None = None
+    working_threshold: float | None = None
+    tracking: bool = False
+    cluster: str | None = None
+    overwrite: bool = False
+
+    @property
+    def thresholds(self) -> tuple[float, float]:
+        """The lowest score that is kept, and the working threshold, at which a robot would run."""
+        chosen = Settings.from_mapping(self.settings).confidence_threshold
+        usual = Settings().confidence_threshold
+        working = self.working_threshold
+        if "confidence_threshold" in self.settings:
+            if working is None:
+                working = max(chosen, usual) if self.ground_truth else chosen
+            return min(chosen, working), working
+        working = usual if working is None else working
+        return min(SCORING_CONFIDENCE, working) if self.ground_truth else working, working

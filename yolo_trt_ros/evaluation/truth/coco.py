@@ -1,0 +1,71 @@
+"""COCO's annotation files."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from yolo_trt_ros.errors import UserError
+from yolo_trt_ros.evaluation.truth.labelled import GroundTruth, Labelled
+
+_REMEDY = "Give COCO JSON with images, annotations and categories, a folder of YOLO labels, or a topic."
+
+
+def read_coco(path: Path) -> GroundTruth:
+    try:
+        # Outlines are most of a file, and are not needed.
+        document = json.loads(path.read_bytes(), object_hook=_without_outline)
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path} is not valid JSON ({error}). {_REMEDY}") from error
+    if not isinstance(document, dict):
+        raise UserError(f"{path} is a list, as detection results are, and not annotations. {_REMEDY}")
+    try:
+        return _read(path, document)
+    except KeyError as error:
+        raise UserError(f"{path} lacks the field {error} somewhere. {_REMEDY}") from error
+    except (TypeError, ValueError, AttributeError, OverflowError) as error:
+        raise UserError(f"{path}: {error}. {_REMEDY}") from error
+
+
+def _without_outline(entry: dict[str, Any]) -> dict[str, Any]:
+    entry.pop("segmentation", None)
+    return entry
+
+
+def _read(path: Path, document: dict[str, Any]) -> GroundTruth:
+    names = {int(category["id"]): str(category["name"]).strip() for category in document["categories"]}
+    by_image: dict[str, list[dict[str, Any]]] = {str(image["id"]): [] for image in document["images"]}
+    if len(by_image) < len(document["images"]):
+        raise ValueError("two of its images have the same id")
+    orphans = 0
+    for annotation in document["annotations"]:
+        if int(annotation["category_id"]) not in names:
+            raise ValueError(f"an annotation has category {annotation['category_id']}, which is not listed")
+        if (annotations := by_image.get(str(annotation["image_id"]))) is None:
+            orphans += 1
+        else:
+            annotations.append(annotation)
+    frames = [_labelled(image, by_image[str(image["id"])]) for image in document["images"]]
+    warnings = [f"{orphans} annotations in {path} are of images that it does not list."] if orphans else []
+    return GroundTruth(str(path), frames, names, warnings=warnings)
+
+
+def _labelled(image: dict[str, Any], annotations: list[dict[str, Any]]) -> Labelled:
+    name = str(image["file_name"]).strip()
+    if not all(len(one["bbox"]) == 4 for one in annotations):
+        raise ValueError(f"a bbox of {name} is not [x, y, width, height]")
+    boxes = np.array([one["bbox"] for one in annotations], np.float64).reshape(-1, 4)
+    if not np.isfinite(boxes).all() or (boxes[:, 2:] < 0).any():
+        raise ValueError(f"a bbox of {name} has a negative size, or something that is no number")
+    areas = np.array([one.get("area") or 0 for one in annotations], np.float64)
+    size = int(image.get("width") or 0), int(image.get("height") or 0)
+    return Labelled(
+        name,
+        np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]]),
+        [int(one["category_id"]) for one in annotations],
+        crowd=np.array([int(one.get("iscrowd") or 0) for one in annotations], bool),
+        areas=np.where(areas > 0, areas, boxes[:, 2] * boxes[:, 3]),
+        size=size if all(size) else None,
+        image_id=image["id"],
+    )

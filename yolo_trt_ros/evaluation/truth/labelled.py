@@ -1,0 +1,39 @@
+"""The one form that all ground truth is read into."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+
+
+@dataclass(eq=False, slots=True)
+class Labelled:
+    """The boxes of one frame. A file's are found by `name`, a topic's by `stamp_ns` within `source`."""
+
+    name: str
+    xyxy: Floats
+    categories: list[int]
+    crowd: NDArray[np.bool_] | None = None
+    areas: Floats | None = None
+    size: tuple[int, int] | None = None
+    image_id: int | str | None = None
+    scores: Floats | None = None
+    stamp_ns: int = 0
+    log_time_ns: int = 0
+    source: str | None = None
+
+
+@dataclass(eq=False)
+class GroundTruth:
+    """`names` has a name for each category id; with `by_index` the ids are the model's own indices."""
+
+    origin: str
+    frames: list[Labelled]
+    names: dict[int, str]
+    by_index: bool = False
+    by_stamp: bool = False
+    relative: bool = False  # Boxes are shares of the frame's size.
+    names_are_complete: bool = True
+    warnings: list[str] = field(default_factory=list)

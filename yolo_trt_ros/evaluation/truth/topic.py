@@ -1,0 +1,106 @@
+"""Boxes from a vision_msgs/Detection2DArray topic, as it is in ROS 1 or any release of ROS 2."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from yolo_trt_ros.errors import FrameError, UserError
+from yolo_trt_ros.evaluation.truth.labelled import GroundTruth, Labelled
+from yolo_trt_ros.sources import Source, is_bag
+from yolo_trt_ros.sources.bag import Bag
+from yolo_trt_ros.sources.message_types import DETECTIONS, LABEL_INFO, parse, stamp_of
+from yolo_trt_ros.sources.source import stamp_name
+
+
+def read_topic(
+    where: str | Path,
+    topic: str | None,
+    sources: Sequence[Source],
+    option: str,
+    names: Sequence[str] = (),
+    use_label_info: bool = False,
+) -> GroundTruth:
+    """`where` is a bag, or a topic of each source. `names` turns class ids that are indices into names."""
+    path = Path(where).expanduser()
+    if is_bag(path):
+        places: list[tuple[Bag, str | None]] = [(Bag(path), None)]
+    elif not path.exists() and all(source.topic for source in sources):
+        places, topic = [(Bag(source.path), str(source.path)) for source in sources], str(where)
+        option = f"{option} (nor is there such a file)"
+    else:
+        raise UserError(
+            f"{option}: {path} is not a bag. Give a bag, or a Detection2DArray topic of the source."
+        )
+    names = names or (_published_names(places[0][0]) if use_label_info else ())
+    reader = _Reader(names)
+    frames, warnings = [], []
+    for bag, source in places:
+        flag = f"{option}-topic" if source is None else option
+        frames += reader.read(bag, bag.pick_topic((DETECTIONS,), topic, "Detection2DArray", flag), source)
+        warnings += bag.warnings
+    return GroundTruth(
+        str(where), frames, reader.names, by_stamp=True, names_are_complete=bool(names), warnings=warnings
+    )
+
+
+def _published_names(bag: Bag) -> list[str]:
+    """The classes in a recorded `label_info`, if the bag has just one."""
+    topics = [topic for topic, kind in bag.counts if kind == LABEL_INFO]
+    for channel, _, data in bag.messages(topics[0]) if len(topics) == 1 else ():
+        with suppress(FrameError):
+            names = {entry.class_id: entry.class_name for entry in parse(channel, data).class_map}
+            return [names.get(index, str(index)) for index in range(max(names, default=-1) + 1)]
+    return []
+
+
+class _Reader:
+    def __init__(self, names: Sequence[str]) -> None:
+        self.names = dict(enumerate(names))
+        self._ids = {str(index): index for index in self.names} | {name: i for i, name in self.names.items()}
+
+    def read(self, bag: Bag, topic: str, source: str | None) -> Iterator[Labelled]:
+        broken = 0
+        for channel, log_time, data in bag.messages(topic):
+            try:
+                message = parse(channel, data)
+                rows = np.array([self._row(one) for one in message.detections], np.float64).reshape(-1, 6)
+            except FrameError:
+                broken += 1
+                continue
+            if not np.isfinite(rows).all() or (rows[:, 2:4] < 0).any():
+                broken += 1
+                continue
+            stamp = stamp_of(message)
+            xyxy = np.hstack([rows[:, :2] - rows[:, 2:4] / 2, rows[:, :2] + rows[:, 2:4] / 2])
+            yield Labelled(
+                stamp_name(stamp),
+                xyxy,
+                rows[:, 5].astype(int).tolist(),
+                scores=rows[:, 4],
+                stamp_ns=stamp,
+                log_time_ns=log_time,
+                source=source,
+            )
+        if broken:
+            bag.warnings.append(
+                f"{broken} messages on {topic} in {bag.path} were left out: they cannot be parsed, "
+                "or have a box "
+                "without a class or a size."
+            )
+
+    def _row(self, detection: Any) -> tuple[float, ...]:
+        # Before Humble there was no `hypothesis` or `position`, and the class was `id`.
+        hypotheses = [getattr(result, "hypothesis", result) for result in detection.results]
+        if not hypotheses:
+            raise FrameError
+        best = max(hypotheses, key=lambda hypothesis: hypothesis.score)
+        name = str(best.class_id if hasattr(best, "class_id") else best.id).strip()
+        if name not in self._ids:
+            self._ids[name] = len(self.names)
+            self.names[len(self.names)] = name
+        box = detection.bbox
+        centre = getattr(box.center, "position", box.center)
+        return centre.x, centre.y, box.size_x, box.size_y, best.score, self._ids[name]
