@@ -44,9 +44,10 @@ def write_random_weights(cfg: Path, weights: Path, seed: int = 0) -> None:
     random = np.random.default_rng(seed)
     with weights.open("wb") as file:
         file.write(struct.pack("<3iq", 0, 2, 5, 0))
-        for layer, following in zip(network.summaries, sections[1:], strict=False):
+        for layer, section, following in zip(network.summaries, sections, sections[1:], strict=False):
             is_last = following.kind in ("yolo", "region")
-            gain = 0.5 if is_last or following.kind == "shortcut" else 1.4
+            gain = 1.6 if section.text("activation", "") == "swish" else 1.4
+            gain = 0.5 if is_last or following.kind == "shortcut" else gain
             left = layer.weights
             while left:
                 request = next(requests)

@@ -23,8 +23,9 @@ from yolo_trt_ros.settings import MAX_INPUT_SIDE, Settings
 MAX_TENSOR_VALUES = 2**31 - 1  # TensorRT's own limit.
 MAX_TOTAL_VALUES = 2**34
 MAX_CANDIDATES = 2**22
+_MAX_STRIDE = 512
 # A side that the strides of any real network divide.
-_PROBE_SIDE = 512 * 3 * 5
+_PROBE_SIDE = _MAX_STRIDE * 3 * 5
 
 
 class Planes(NamedTuple):
@@ -164,7 +165,9 @@ def _check_strides(path: Path, sketch: Callable[[Size], Draft], size: Size) -> N
     with suppress(ModelError):
         tensors = ancestry(sketch((_PROBE_SIDE, _PROBE_SIDE)).head_tensors())
         grids = [tensor.shape[:0:-1] for tensor in tensors if tensor.op in ("Conv", "MaxPool")]
-    grids = [grid for grid in grids if all(side > 1 and _PROBE_SIDE % side == 0 for side in grid)]
+    # Other sides come from global pooling or reshaping, not from strides.
+    smallest = _PROBE_SIDE // _MAX_STRIDE
+    grids = [grid for grid in grids if all(side >= smallest and _PROBE_SIDE % side == 0 for side in grid)]
     for axis, name in enumerate(("width", "height")):
         stride = math.lcm(*(_PROBE_SIDE // grid[axis] for grid in grids))
         if size[axis] % stride:
