@@ -3,7 +3,7 @@ from glob import glob
 from setuptools import find_packages, setup
 
 NAME = "yolo_trt_ros"
-EVALUATE = ["rosbags>=0.10", "faster-coco-eval>=1.6", "jinja2>=3"]
+EVALUATE = ["rosbags>=0.11", "faster-coco-eval>=1.6", "jinja2>=3"]
 CLUSTER = ["distributed>=2024.1"]
 TRACKING = ["scipy>=1.11"]
 
@@ -63,6 +63,7 @@ setup(
             "yolo-trt = yolo_trt_ros.cli:main",
             "detector_node = yolo_trt_ros.ros.detector_node:main",
             "engine_builder_node = yolo_trt_ros.ros.engine_builder_node:main",
+            "replay_node = yolo_trt_ros.ros.replay_node:main",
         ]
     },
 )
