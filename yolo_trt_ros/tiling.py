@@ -17,6 +17,7 @@ from yolo_trt_ros.selection import Selection
 MAX_CANDIDATES = 8192
 
 _VIEWS_PER_POINT = 5  # four tiles and the whole frame
+_ROOM_FOR_PARTS = 512
 _SAME_OBJECT_IOU = 0.4
 # A detector's box stops a little short of the edge that cuts its object.
 _CUT_SHARE_OF_BOX, _CUT_SHARE_OF_TILE, _CUT_PIXELS = 0.1, 0.02, 2.0
@@ -52,17 +53,15 @@ def merge(results: Sequence[Detections], crops: Sequence[Crop], selection: Selec
     scores = np.concatenate([result.scores for result in results])
     if not len(scores):
         return Detections.empty()
-    order = (-scores).argsort(kind="stable")[
-        : min(_VIEWS_PER_POINT * selection.max_detections, MAX_CANDIDATES)
-    ]
+    room = min(_VIEWS_PER_POINT * selection.max_detections + _ROOM_FOR_PARTS, MAX_CANDIDATES)
+    order = (-scores).argsort(kind="stable")[:room]
     scores = scores[order]
     classes = np.concatenate([result.class_indices for result in results])[order]
     boxes = extents.from_xyxy(np.concatenate([result.xyxy for result in results]).take(order, axis=0))
     views = np.arange(len(results)).repeat([len(result.scores) for result in results])[order]
     kinds = np.zeros_like(classes) if selection.agnostic else classes
 
-    regions = _view_table(tuple(crops)).take(views, axis=2)
-    windows, seams, margins = regions
+    windows, seams, margins = _view_table(tuple(crops)).take(views, axis=2)
     allowance = np.maximum(extents.sizes(boxes) * _CUT_SHARE_OF_BOX, _CUT_PIXELS)
     cut = boxes + np.minimum(np.concatenate((allowance, allowance)), margins) >= seams
     reaches = np.where(cut, windows, boxes)
@@ -78,8 +77,9 @@ def merge(results: Sequence[Detections], crops: Sequence[Crop], selection: Selec
     groups = _group(first[strongest], second[strongest], views)
 
     best, merged, open_sides = _combine(groups, boxes, reaches, scores, cut.any(axis=0))
-    kept = _without_fragments(merged, open_sides, scores[best], kinds[best])[: selection.max_detections]
-    return Detections(extents.to_xyxy(merged.take(kept, axis=1)), scores[best[kept]], classes[best[kept]])
+    scores = _absorb_fragments(merged, open_sides, scores[best], kinds[best])
+    kept = (-scores).argsort(kind="stable")[: min(np.count_nonzero(scores >= 0), selection.max_detections)]
+    return Detections(extents.to_xyxy(merged.take(kept, axis=1)), scores[kept], classes[best[kept]])
 
 
 def _spans(length: int, count: int, overlap: float) -> tuple[list[int], int]:
@@ -108,13 +108,14 @@ def _neighbours(boxes: Extents, kinds: NDArray[Any], views: Indices, width: int)
     second = order[np.arange(len(first)) + (following + counts - counts.cumsum()).repeat(counts)]
     up, down = boxes[1], boxes[3]
     meet = (up[first] + down[second] > 0) & (up[second] + down[first] > 0) & (views[first] != views[second])
-    return first[meet], second[meet]
+    kept = meet.nonzero()[0]
+    return first[kept], second[kept]
 
 
 def _group(first: Indices, second: Indices, views: Indices) -> Indices:
     """Joins the pairs in turn, but never two boxes of one view. A group is named by its lowest index."""
     parents = list(range(len(views)))
-    seen_by = [1 << view for view in views.tolist()]
+    seen_by = [1 << view for view in views.tolist()]  # 65 views do not fit NumPy's integers
     for one, other in zip(first.tolist(), second.tolist(), strict=True):
         while parents[one] != one:
             one = parents[one]
@@ -127,7 +128,7 @@ def _group(first: Indices, second: Indices, views: Indices) -> Indices:
             seen_by[one] |= seen_by[other]
     for index, parent in enumerate(parents):
         parents[index] = parents[parent]
-    return np.array(parents, np.intp)
+    return np.fromiter(parents, np.intp, len(parents))
 
 
 def _combine(
@@ -145,19 +146,26 @@ def _combine(
     return best, np.where(in_parts, around, boxes.take(leaders, axis=1)), open_sides
 
 
-def _without_fragments(
+def _absorb_fragments(
     boxes: Extents, open_sides: NDArray[np.bool_], scores: NDArray[np.float32], kinds: NDArray[Any]
-) -> Indices:
-    """Drops a cut box inside one that goes on past the cut: an arm, say, too thin to match its owner."""
-    kept = np.ones(len(scores), bool)
+) -> NDArray[np.float32]:
+    """New scores, with -1 for a cut box inside one that goes on past the cut, which takes over its score.
+
+    Such a part, an arm for instance, is too thin to agree with its owner's box.
+    """
     suspects = open_sides.any(axis=0).nonzero()[0]
-    if len(suspects):
-        credible = (kinds[suspects, None] == kinds) & (scores[suspects, None] * _CUT_WEIGHT <= scores)
-        rows, owners = credible.nonzero()
-        parts = suspects[rows]
-        part, owner = boxes.take(parts, axis=1), boxes.take(owners, axis=1)
-        area = extents.areas(boxes)
-        inside = extents.areas(np.minimum(part, owner)) > _FRAGMENT_SHARE_INSIDE * area[parts]
-        goes_on = (open_sides.take(parts, axis=1) & (owner > part)).any(axis=0)
-        kept[parts[inside & goes_on & (area[owners] > area[parts])]] = False
-    return kept.nonzero()[0]
+    if not len(suspects):
+        return scores
+    credible = (kinds[suspects, None] == kinds) & (scores[suspects, None] * _CUT_WEIGHT <= scores)
+    rows, owners = credible.nonzero()
+    parts = suspects[rows]
+    part, owner = boxes.take(parts, axis=1), boxes.take(owners, axis=1)
+    area = extents.areas(boxes)
+    inside = extents.areas(np.minimum(part, owner)) > _FRAGMENT_SHARE_INSIDE * area[parts]
+    goes_on = (open_sides.take(parts, axis=1) & (owner > part)).any(axis=0)
+    owned = (inside & goes_on & (area[owners] > area[parts])).nonzero()[0]
+    if len(owned):
+        parts, best_owned = np.unique(parts[owned], return_index=True)
+        np.maximum.at(scores, owners[owned[best_owned]], scores[parts])
+        scores[parts] = -1
+    return scores

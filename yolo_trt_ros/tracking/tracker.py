@@ -60,11 +60,11 @@ class Tracker:
         track_of = self._match(boxes, classes, detections.scores, confident)
 
         ids = np.zeros(len(detections), np.int64)
-        matched = np.flatnonzero(track_of >= 0)
+        matched = (track_of >= 0).nonzero()[0]
         rows = track_of[matched]
         tracks.correct(rows, boxes.take(matched, axis=1), classes[matched])
         ids[matched] = tracks.ids[rows]
-        new = np.flatnonzero(confident & (track_of < 0))
+        new = (confident & (track_of < 0)).nonzero()[0]
         if len(new):
             started = Tracks.start(self._next_id, boxes.take(new, axis=1), classes[new])
             ids[new] = started.ids
@@ -93,7 +93,7 @@ class Tracker:
         # A slow camera's tracks outlive one missed frame, however long that takes.
         limit = max(MAX_UNSEEN_SECONDS, 2.5 * self._interval)
         limit_if_seen_once = min(limit, max(_MAX_UNSEEN_SECONDS_IF_SEEN_ONCE, interval))
-        alive = np.flatnonzero(unseen <= np.where(self._tracks.sightings > 1, limit, limit_if_seen_once))
+        alive = (unseen <= np.where(self._tracks.sightings > 1, limit, limit_if_seen_once)).nonzero()[0]
         if len(alive) > MAX_UNSEEN_TRACKS:
             room = np.count_nonzero(unseen <= interval) + MAX_UNSEEN_TRACKS
             alive = alive[unseen[alive].argsort(kind="stable")[:room]]
@@ -113,7 +113,8 @@ class Tracker:
         allowed &= same_class | (ious >= _MIN_IOU_ACROSS_CLASSES)
         # Of two tracks that fit a box, the better known one should have it.
         trust = 1 / ((1 + tracks.unseen_seconds) * (1 + 1 / tracks.sightings))
-        overlap = ious * allowed * (1 + same_class) * (1 + scores) * trust[:, None]
+        overlap = np.where(same_class, ious, ious / 2) * allowed * (1 + scores)
+        overlap *= trust.astype(np.float32)[:, None]
 
         def by_overlap(rows: Indices, columns: Indices) -> NDArray[Any]:
             return overlap.take(rows, axis=0).take(columns, axis=1)
@@ -123,7 +124,7 @@ class Tracker:
             return closeness * same_class.take(rows, axis=0).take(columns, axis=1)
 
         for wanted, weigh in ((confident, by_overlap), (~confident, by_overlap), (confident, by_distance)):
-            rows, columns = np.flatnonzero(free), np.flatnonzero(wanted & (track_of < 0))
+            rows, columns = free.nonzero()[0], (wanted & (track_of < 0)).nonzero()[0]
             if len(rows) and len(columns):
                 weights = weigh(rows, columns)
                 at_row, at_column = self._solve(weights, maximize=True)
