@@ -1,0 +1,26 @@
+"""Builds the engine that detector.launch.py will look for when given the same arguments, then exits."""
+
+from launch import LaunchDescription
+from launch.actions import OpaqueFunction
+from launch_ros.actions import Node
+
+from yolo_trt_ros.ros.launching import DETECTOR_OPTIONS, declare_arguments, fail_with_node, node_parameters
+from yolo_trt_ros.ros.settings import BuilderSettings
+
+OPTIONS = {**DETECTOR_OPTIONS, "overwrite": BuilderSettings.options()["overwrite"]}
+
+
+def start_builder(context):
+    node = Node(
+        package="yolo_trt_ros",
+        executable="engine_builder_node",
+        namespace=context.launch_configurations["namespace"] or None,
+        parameters=[node_parameters(context, OPTIONS)],
+        on_exit=fail_with_node,
+        output="screen",
+    )
+    return [node]
+
+
+def generate_launch_description():
+    return LaunchDescription([*declare_arguments(OPTIONS), OpaqueFunction(function=start_builder)])

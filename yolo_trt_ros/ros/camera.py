@@ -1,0 +1,99 @@
+"""One camera while the node is active: its messages become frames that wait for the model."""
+
+import time
+from typing import Any, NamedTuple
+
+from rclpy.node import Node
+from sensor_msgs.msg import CompressedImage, Image
+
+from yolo_trt_ros.errors import FrameError
+from yolo_trt_ros.frame import Frame
+from yolo_trt_ros.ros.health import CameraHealth
+from yolo_trt_ros.ros.receiver import Input
+from yolo_trt_ros.ros.settings import NodeSettings
+from yolo_trt_ros.ros.topics import CameraTopics
+from yolo_trt_ros.ros.worker import OnFault, Worker
+
+# Frames are dropped in the node's own queue, where they are counted; this only absorbs bursts.
+_LEAST_DDS_DEPTH = 5
+
+
+class Shot(NamedTuple):
+    camera: int
+    header: Any
+    frame: Frame
+    arrived: float
+
+
+class Camera:
+    def __init__(
+        self,
+        node: Node,
+        index: int,
+        topics: CameraTopics,
+        settings: NodeSettings,
+        inference: Worker[Shot],
+        on_fault: OnFault,
+    ) -> None:
+        self._index, self._inference = index, inference
+        self._decoder: Worker[tuple[Any, float]] | None = None
+        if topics.compressed:
+            self._decoder = Worker("decode", self._decode, on_fault, depth=settings.frames_kept)
+        kind = CompressedImage if topics.compressed else Image
+        depth = max(_LEAST_DDS_DEPTH, settings.frames_kept)
+        self.input = Input(node, kind, topics.image, self._on_message, depth)
+        self.health = CameraHealth(self.input, drops_expected=settings.queue_policy == "latest")
+
+    def stop(self) -> None:
+        if self._decoder:
+            self._decoder.stop()
+
+    def _on_message(self, message: Any, missed: int) -> None:
+        arrived = time.monotonic()
+        if missed:
+            self.health.count_missed(missed)
+        if self._decoder:
+            if self._decoder.put((message, arrived)):
+                self.health.dropped += 1
+            self._decoder.wake()
+            return
+        try:
+            frame = Frame.from_buffer(
+                message.data,
+                message.width,
+                message.height,
+                message.step,
+                message.encoding,
+                message.is_bigendian,
+            )
+        except FrameError as error:
+            self.health.count_bad_frame(error)
+        else:
+            self._queue(message.header, frame, arrived)
+
+    def _decode(self, waiting: list[tuple[Any, float]]) -> None:
+        for message, arrived in waiting:
+            try:
+                frame = _decompress(message)
+            except FrameError as error:
+                self.health.count_bad_frame(error)
+            else:
+                self._queue(message.header, frame, arrived)
+                self._inference.wake()
+
+    def _queue(self, header: Any, frame: Frame, arrived: float) -> None:
+        if self._inference.put(Shot(self._index, header, frame, arrived), self._index):
+            self.health.dropped += 1
+
+
+def _decompress(message: Any) -> Frame:
+    from yolo_trt_ros.images import decode_image
+
+    frame = decode_image(message.data)
+    # image_transport compresses a Bayer mosaic as a grey picture, and names the pattern in the format.
+    encoding = message.format.partition(";")[0].strip()
+    if encoding.startswith("bayer_") and " compressed" in message.format:
+        samples = frame.rows.view(f"u{frame.encoding.sample_bytes}")
+        mosaic = samples[:, : frame.width * frame.encoding.samples : frame.encoding.samples]
+        return Frame.from_array(mosaic, f"{encoding.rstrip('0123456789')}{8 * mosaic.itemsize}")
+    return frame

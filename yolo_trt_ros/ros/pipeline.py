@@ -1,0 +1,90 @@
+"""All that runs while the node is active: frames in, detections out."""
+
+import time
+from typing import Any
+
+from rclpy.node import Node
+
+from yolo_trt_ros.detections import Detections
+from yolo_trt_ros.errors import FrameError
+from yolo_trt_ros.messages import pack_detections_2d
+from yolo_trt_ros.ros.camera import Camera, Shot
+from yolo_trt_ros.ros.diagnostics import Status
+from yolo_trt_ros.ros.loaded import Loaded
+from yolo_trt_ros.ros.receiver import Receiver
+from yolo_trt_ros.ros.settings import NodeSettings
+from yolo_trt_ros.ros.worker import OnFault, Worker
+
+
+class Pipeline:
+    """One thread receives, one runs the model, and one draws. A fault in any of them goes to `on_fault`."""
+
+    def __init__(self, node: Node, settings: NodeSettings, loaded: Loaded, on_fault: OnFault) -> None:
+        self._loaded = loaded
+        self._detector, self._outputs = detector, outputs = loaded.detector, loaded.outputs
+        count = len(outputs.cameras)
+        batch = max(1, detector.max_batch // settings.views_per_frame)
+        self._inference = Worker(
+            "inference", self._detect, on_fault, lanes=count, depth=settings.frames_kept, batch=batch
+        )
+        self._drawing = Worker("debug image", self._draw, on_fault, lanes=count)
+        self._cameras = [
+            Camera(node, index, camera.topics, settings, self._inference, on_fault)
+            for index, camera in enumerate(outputs.cameras)
+        ]
+        inputs = [camera.input for camera in self._cameras]
+        self._receiver = Receiver("images", inputs, settings.input_reliability, self._dispatch, on_fault)
+
+    def follow_publishers(self) -> bool:
+        return self._receiver.follow_publishers()
+
+    def statuses(self) -> list[Status]:
+        return [camera.health.status() for camera in self._cameras]
+
+    def stop(self) -> None:
+        """Nothing is published once this has returned."""
+        parts: list[Any] = [self._receiver, *self._cameras, self._inference, self._drawing]
+        for part in parts:
+            part.stop()
+
+    def _dispatch(self, behind: bool) -> None:
+        if behind:  # The receiver must catch up, or old frames would be answered.
+            self._inference.wake()
+        else:
+            self._inference.work_here_if_quick()
+
+    def _detect(self, shots: list[Shot]) -> None:
+        try:
+            results = self._detector.detect_batch([shot.frame for shot in shots])
+        except FrameError as error:
+            if len(shots) == 1:
+                self._cameras[shots[0].camera].health.count_bad_frame(error)
+                return
+            for shot in shots:
+                self._detect([shot])
+            return
+        for shot, detections in zip(shots, results, strict=True):
+            self._publish(shot, detections)
+
+    def _publish(self, shot: Shot, detections: Detections) -> None:
+        stamp, outputs = shot.header.stamp, self._outputs.cameras[shot.camera]
+        if self._loaded.trackers:
+            seconds = stamp.sec + stamp.nanosec * 1e-9
+            detections = self._loaded.trackers[shot.camera].update(
+                detections, seconds, self._loaded.threshold
+            )
+        outputs.detections.publish(
+            pack_detections_2d(
+                stamp.sec, stamp.nanosec, shot.header.frame_id, detections, self._outputs.class_ids
+            )
+        )
+        health = self._cameras[shot.camera].health
+        health.answered += 1
+        health.latencies.append(time.monotonic() - shot.arrived)
+        if outputs.debug_image.get_subscription_count():
+            self._drawing.put((shot, detections), shot.camera)
+            self._drawing.wake()
+
+    def _draw(self, waiting: list[tuple[Shot, Detections]]) -> None:
+        for shot, detections in waiting:
+            self._outputs.publish_debug_image(shot.camera, shot.header, shot.frame, detections)

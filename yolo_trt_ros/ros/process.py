@@ -1,0 +1,180 @@
+"""What both node programs need around the node: start-up, signals, logging and the exit code.
+
+rclpy and NumPy are imported only once Ctrl-C is handled and the allocator is set.
+"""
+
+import ctypes
+import logging
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import Any, Protocol
+
+from yolo_trt_ros.errors import Cancelled, SettingError, UserError, require
+
+logger = logging.getLogger(__name__)
+
+# glibc's mallopt. By default each large frame gets fresh pages, whose faults cost more than detecting.
+_MALLOC_OPTIONS = {
+    -1: 256 << 20,  # M_TRIM_THRESHOLD
+    -3: 32 << 20,  # M_MMAP_THRESHOLD, at its maximum
+    -8: 1,  # M_ARENA_MAX: the arenas of other threads ignore the trim threshold past 64 MiB
+}
+_GIL_SWITCH_SECONDS = 0.001
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+# Less than the 5 s after which launch turns to SIGTERM.
+_GRACE_SECONDS = 4.0
+
+
+class Lifetime:
+    """Any thread may end the process. The first to ask decides the exit code."""
+
+    def __init__(self) -> None:
+        self.ending = False
+        self._codes: SimpleQueue[int] = SimpleQueue()  # Unlike an Event, safe in a signal handler.
+
+    def end(self, code: int) -> None:
+        self.ending = True
+        self._codes.put(code)
+
+    def wait(self) -> int:
+        return self._codes.get()
+
+    def raise_if_ending(self) -> None:
+        if self.ending:
+            raise Cancelled
+
+
+class Program(Protocol):
+    """A node, with what it does at the start and at the end."""
+
+    def start(self) -> None:
+        """Runs on a thread of its own while the node spins."""
+
+    def stop(self) -> None:
+        """Runs after `start` has returned and the spinning has stopped."""
+
+    def destroy_node(self) -> Any: ...
+
+
+def run(make_node: Callable[[Lifetime], Program]) -> int:
+    """Runs a node until it ends its lifetime or a signal comes, which is exit code 0."""
+    lifetime = Lifetime()
+    for number in _STOP_SIGNALS:
+        signal.signal(number, lambda *_: lifetime.end(0))
+    tune_allocator()
+    sys.setswitchinterval(_GIL_SWITCH_SECONDS)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its idle threads spin.
+    try:
+        return _run_node(make_node, lifetime)
+    except UserError as error:
+        logger.error("%s", error)
+        return 2 if isinstance(error, SettingError) else 1
+    finally:
+        # Under launch, one Ctrl-C arrives twice.
+        for number in _STOP_SIGNALS:
+            signal.signal(number, signal.SIG_IGN)
+
+
+def tune_allocator() -> None:
+    with suppress(AttributeError):  # Not glibc.
+        for name, value in _MALLOC_OPTIONS.items():
+            ctypes.CDLL(None).mallopt(name, value)
+
+
+def release_free_memory() -> None:
+    """Hands back what the raised trim threshold would keep, as after loading a model."""
+    with suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+def log_failure(what: str, error: BaseException) -> str:
+    """Logs a user's fault as one line and any other with its traceback. Returns the line."""
+    expected = isinstance(error, UserError | OSError)
+    text = f"{what}: {error if expected else repr(error)}"
+    logger.error("%s", text, exc_info=None if expected else error)
+    return text
+
+
+class _RosLog(logging.Handler):
+    """Passes the package's log to ROS."""
+
+    def __init__(self, ros_logger: Any) -> None:
+        super().__init__()
+        self.ros_logger = ros_logger
+
+    def emit(self, record: logging.LogRecord) -> None:
+        text = self.format(record)
+        # A line each: rclpy ties one severity to each place that logs.
+        if record.levelno >= logging.ERROR:
+            self.ros_logger.error(text)
+        elif record.levelno >= logging.WARNING:
+            self.ros_logger.warning(text)
+        elif record.levelno >= logging.INFO:
+            self.ros_logger.info(text)
+        else:
+            self.ros_logger.debug(text)
+
+
+def log_to(ros_logger: Any) -> None:
+    package = logging.getLogger("yolo_trt_ros")
+    package.handlers = [_RosLog(ros_logger)]
+    package.setLevel(logging.DEBUG)
+    package.propagate = False
+
+
+def _run_node(make_node: Callable[[Lifetime], Program], lifetime: Lifetime) -> int:
+    rclpy = require("rclpy", "The node", "Source your ROS 2 installation's setup.bash.")
+    from rclpy.executors import SingleThreadedExecutor
+    from rclpy.impl.implementation_singleton import rclpy_implementation
+    from rclpy.signals import SignalHandlerOptions
+
+    try:
+        rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
+    except (RuntimeError, rclpy_implementation.UnknownROSArgsError) as error:
+        raise SettingError(f"ROS refuses the arguments or the params file: {error}") from error
+    node = make_node(lifetime)
+    # It serves no frames. Jazzy's EventsExecutor deadlocks when another thread makes a publisher.
+    executor = SingleThreadedExecutor()
+    executor.add_node(node)
+
+    def spin() -> None:
+        while not lifetime.ending:
+            executor.spin_once()
+
+    def finish() -> None:
+        starting.join()
+        executor.wake()
+        spinning.join()
+        node.stop()
+
+    starting, spinning = _start_thread(node.start, lifetime), _start_thread(spin, lifetime)
+    code = lifetime.wait()
+    finishing = _start_thread(finish, lifetime)
+    finishing.join(_GRACE_SECONDS)
+    if finishing.is_alive():  # In a native call that cannot be interrupted. The system frees the GPU.
+        os._exit(code)
+    executor.shutdown()
+    node.destroy_node()
+    rclpy.shutdown()
+    return code
+
+
+def _start_thread(job: Callable[[], None], lifetime: Lifetime) -> threading.Thread:
+    def guarded() -> None:
+        try:
+            job()
+        except Cancelled:
+            pass
+        except Exception as error:
+            if not lifetime.ending:
+                log_failure("Stopping", error)
+            lifetime.end(1)
+
+    thread = threading.Thread(target=guarded, name=job.__name__, daemon=True)
+    thread.start()
+    return thread
