@@ -11,7 +11,7 @@ from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
-from yolo_trt_ros.errors import ModelError
+from yolo_trt_ros.errors import ModelError, UserError
 from yolo_trt_ros.formats import exports
 from yolo_trt_ros.formats.child import run_child
 from yolo_trt_ros.formats.content import read_start
@@ -21,6 +21,7 @@ from yolo_trt_ros.settings import Settings
 
 _EXPORT = """
 import sys
+del sys.path[0]
 try:
     from ultralytics import YOLO
     YOLO(sys.argv[1]).export(format="onnx", device="cpu", simplify=False, opset=17)
@@ -38,7 +39,10 @@ def read(path: Path, weights: Path | None, settings: Settings, progress: Progres
     exported = settings.cache_path / "exports" / f"{hashlib.sha256(path.read_bytes()).hexdigest()}.onnx"
     if not exported.is_file():
         _export(path, exported, progress)
-    model = exports.read(exported, None, settings)
+    try:
+        model = exports.read(exported, None, settings)
+    except UserError as error:
+        raise type(error)(str(error).replace(str(exported), str(path))) from error
     return replace(model, spec=replace(model.spec, format="pytorch"))
 
 

@@ -24,6 +24,7 @@ def run_child(
         finally:
             child.kill()
         if child.returncode:
+            report()  # Ctrl-C ends the child too, and that is no failure.
             log.seek(0)
             lines = log.read().strip().splitlines() or [f"exit code {child.returncode}"]
             raise subprocess.CalledProcessError(child.returncode, command, lines[-1])

@@ -33,4 +33,5 @@ def read_start(path: Path, setting: str) -> bytes:
 
 
 def is_engine(start: bytes) -> bool:
-    return start[:4] in (b"ftrt", b"ptrt", b"vtrt") or start[4:6] == b'{"' or start.startswith(b"YOLOTRT")
+    """A bare plan, an Ultralytics engine (a length, then JSON), or one of ours."""
+    return start[:4] in (b"ftrt", b"ptrt", b"vtrt") or start[3:6] == b'\0{"' or start.startswith(b"YOLOTRT")

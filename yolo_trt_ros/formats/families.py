@@ -14,14 +14,17 @@ _KINS = {
     "yolov8": ("yolov8", "yolov9", "yolo11", "yolo12"),
     "yolov10": ("yolov10", "yolo26"),
     "yolox": ("yolox",),
+    "yolox-decoded": ("yolox-decoded",),
     "detr": ("detr",),
     "rt-detr": ("rt-detr", "d-fine"),
 }
 KIN = {name: kin for kin, names in _KINS.items() for name in names}
 
 _YOLO = InputRecipe(0, 0)
+_YOLOX = replace(_YOLO, channel_order="bgr", scale=(1.0, 1.0, 1.0), fit="pad")
 _RECIPES = {
-    "yolox": replace(_YOLO, channel_order="bgr", scale=(1.0, 1.0, 1.0), fit="pad"),
+    "yolox": _YOLOX,
+    "yolox-decoded": _YOLOX,
     "rt-detr": replace(_YOLO, fit="stretch"),
     "detr": replace(
         _YOLO, mean=(123.675, 116.28, 103.53), scale=(1 / 58.395, 1 / 57.12, 1 / 57.375), fit="stretch"

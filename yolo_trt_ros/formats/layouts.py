@@ -18,9 +18,13 @@ from yolo_trt_ros.settings import Settings
 
 Shapes = Mapping[str, tuple[int, ...]]
 
+# Metadata from a caller that has run the graph: whether every sixth number of its output is whole.
+GIVES_CLASS_INDICES = "gives_class_indices"
+
 _TASKS = {"segment": "segmentation", "pose": "pose", "obb": "oriented-box", "classify": "classification"}
 _STRIDES = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (16, 32), (4, 8, 16, 32, 64))
 _COCO_CLASSES = 80
+_USUAL_TOP_K = 300
 # Stands in for the class count of a model that gives class indices and has no names.
 _UNKNOWN_CLASSES = 1000
 
@@ -33,6 +37,7 @@ class _Export:
     shapes: Shapes
     classes: int | None
     family: str | None
+    gives_class_indices: bool | None
 
     @property
     def table(self) -> tuple[str, int, int]:
@@ -76,7 +81,13 @@ def infer_spec(
             f"{settings.model} ends before its boxes are decoded, so its anchors are not in the file. "
             "Export it again with the decode: `--grid` in YOLOv7 and old YOLOv5."
         )
-    export = _Export((input_shape[3], input_shape[2]), shapes, classes, named or described)
+    export = _Export(
+        (input_shape[3], input_shape[2]),
+        shapes,
+        classes,
+        named or described,
+        metadata.get(GIVES_CLASS_INDICES),
+    )
     readings = {kin: reading for kin, read in _LAYOUTS.items() if (reading := read(export))}
     kin = _choose(readings, named, described, output_shapes, settings.model)
     head = readings[kin][0]
@@ -130,7 +141,7 @@ def _choose(
     outputs = ", ".join(f"{output} {list(shape)}" for output, shape in shapes.items())
     if named and KIN[named] not in readings:
         raise SettingError(
-            f"family is {named}, but {name} gives {outputs}, which that does not. Unset family."
+            f"family is {named}, but {name} gives {outputs}, which that does not. Unset family, or give the ONNX file."
         )
     certain = [kin for kin, (_, sure) in readings.items() if sure]
     if named or len(certain) == 1:
@@ -140,7 +151,7 @@ def _choose(
     if not readings:
         raise ModelError(
             f"{name} gives {outputs}, which is no known layout of a detector. Export it with its framework's "
-            "default options, without NMS."
+            "default options, without NMS, and give the ONNX file."
         )
     raise ModelError(
         f"{name} gives {outputs}, which does not tell for certain what model it is. If it is a detector (not "
@@ -157,7 +168,7 @@ def _yolov5(export: _Export) -> Reading:
     return heads.decoded(Field.rows(name, columns), rows, columns - 5, objectness=True), sure
 
 
-def _yolov6(export: _Export) -> Reading:
+def _decoded_cells(export: _Export) -> Reading:
     reading = _yolov5(export)
     return (reading[0], False) if reading and export.strides(export.table[1]) else None
 
@@ -187,7 +198,7 @@ def _final_boxes(export: _Export) -> Reading:
         return None
     boxes, scores, ids = (Field.rows(name, 6, first) for first in (0, 4, 5))
     head = heads.ranked(boxes, scores, ids, rows, export.classes or _UNKNOWN_CLASSES)
-    if export.strides(rows) or export.strides(rows, 3):
+    if rows != _USUAL_TOP_K and (export.strides(rows) or export.strides(rows, 3)):
         return heads.with_nms(head), False
     return head, export.family != "rt-detr"
 
@@ -228,7 +239,10 @@ def _rt_detr(export: _Export) -> Reading:
     head = heads.queries(
         Field.rows(name, columns), Field.rows(name, columns, 4), rows, columns - 4, export.size_wh
     )
-    if columns == 6 and export.classes != 2:
+    ranked = export.gives_class_indices
+    if columns == 6 and ranked is None and export.classes in (2, None):
+        return None  # Two scores, or a score and a class: only the ONNX file can tell.
+    if columns == 6 and ranked is not False:
         level = replace(head.levels[0], class_ids=Field.rows(name, 6, 5))
         head = replace(head, levels=(level,), class_count=classes)
     return head, False
@@ -236,8 +250,9 @@ def _rt_detr(export: _Export) -> Reading:
 
 _LAYOUTS: dict[str, Callable[[_Export], Reading]] = {
     "yolov5": _yolov5,
-    "yolov6": _yolov6,
     "yolox": _yolox,
+    "yolox-decoded": _decoded_cells,
+    "yolov6": _decoded_cells,
     "yolov8": _yolov8,
     "yolov10": _final_boxes,
     "detr": _detr,

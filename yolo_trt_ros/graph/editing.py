@@ -55,7 +55,7 @@ def inferred_shapes(model: onnx.ModelProto) -> dict[str, Shape]:
 
 
 def tensor_shapes(model: onnx.ModelProto, wanted: Iterable[str]) -> dict[str, Shape]:
-    """`inferred_shapes`, completed for the wanted tensors by a run on ONNX Runtime. The input must be fixed."""
+    """`inferred_shapes` of a graph with a fixed input, completed for the wanted tensors by a run."""
     shapes = inferred_shapes(model)
     if missing := [name for name in wanted if name not in shapes]:
         image = model.graph.input[0]

@@ -55,7 +55,7 @@ class Reshaper:
             declare(value, [BATCH, *self._resized(value.name, size_wh)])
 
     def proves(self, size_wh: Size) -> bool:
-        """Resizes, and checks on ONNX Runtime the outputs' shapes, and that a batch keeps its images apart."""
+        """Resizes and runs the graph, to check its outputs' shapes and that a batch keeps images apart."""
         self.resize(size_wh)
         graph = self._model.graph
         images = noise((2, 3, size_wh[1], size_wh[0]))

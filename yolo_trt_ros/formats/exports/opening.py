@@ -20,7 +20,7 @@ from yolo_trt_ros.priors import Size
 from yolo_trt_ros.settings import MAX_BATCH, MAX_INPUT_SIDE, Settings
 
 _DEFAULT_SIDE = 640
-_DEFAULT_STRIDE = 32
+USUAL_STRIDE = 32
 _MAX_BYTES = 2**31 - 1  # Protobuf's own limit.
 
 
@@ -33,6 +33,7 @@ class Export(NamedTuple):
     size_wh: Size
     wanted_wh: Size
     any_batch: bool
+    fixed_outputs: bool
 
 
 def open_export(path: Path, settings: Settings) -> Export:
@@ -59,9 +60,10 @@ def open_export(path: Path, settings: Settings) -> Export:
         check_stride(size, max(stride), path)
     declare(image, (batch or 1, 3, size[1], size[0]))
     _bind_other_inputs(graph, image.name, size, path)
+    fixed_outputs = all(shape and all(shape[1:]) for shape in map(declared_shape, graph.output))
     for value in graph.output:
         declare(value, None)
-    return Export(path, model, metadata, size, wanted, not batch)
+    return Export(path, model, metadata, size, wanted, not batch, fixed_outputs)
 
 
 def check_stride(size_wh: Size, stride: int, path: Path) -> None:
@@ -121,7 +123,7 @@ def _numbers(metadata: Mapping[str, str], key: str) -> list[int]:
 
 def _default_size(metadata: Mapping[str, str]) -> Size:
     height, width = (_numbers(metadata, "imgsz") * 2)[:2] or (_DEFAULT_SIDE, _DEFAULT_SIDE)
-    stride = max(_numbers(metadata, "stride"), default=_DEFAULT_STRIDE)
+    stride = max(_numbers(metadata, "stride"), default=USUAL_STRIDE)
     return math.ceil(width / stride) * stride, math.ceil(height / stride) * stride
 
 
@@ -130,13 +132,8 @@ def _bind_other_inputs(graph: onnx.GraphProto, image: str, size_wh: Size, path: 
     for value in [value for value in graph.input if value.name != image]:
         shape = declared_shape(value)
         if value.name == "pixel_mask" and len(shape) == 3:
-            values = np.ones(
-                (
-                    shape[0] or 1,
-                    min(shape[1], size_wh[1]) or size_wh[1],
-                    min(shape[2], size_wh[0]) or size_wh[0],
-                )
-            )
+            sides = (1, size_wh[1], size_wh[0])
+            values = np.ones([min(fixed or side, side) for fixed, side in zip(shape, sides, strict=True)])
         elif value.name == "orig_target_sizes":
             values = np.array([size_wh])
         else:

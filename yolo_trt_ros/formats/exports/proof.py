@@ -39,7 +39,7 @@ class _Table(NamedTuple):
 
 
 def group_levels(tail: Tail, shapes: Shapes, size_wh: Size) -> Levels:
-    """Empty unless every head tensor is a whole grid over the input, and every level has the same channels."""
+    """Empty unless each head tensor is a whole grid over the input, and all levels are alike."""
     levels: dict[int, list[str]] = {}
     for name in tail.heads:
         shape = shapes[name]
@@ -78,7 +78,9 @@ def prove(model: onnx.ModelProto, shapes: Shapes, tail: Tail, levels: Levels, si
             guesses = _anchor_free(table, levels, channels, size_wh)
         for guess, reading in guesses:
             head = guess.head_at(size_wh)
-            if head.candidate_count == table.count and _agree(_all(head, raw), _all(reading, theirs)):
+            if head.candidate_count == table.count and _agree(
+                every_candidate(head, raw), every_candidate(reading, theirs)
+            ):
                 return guess
     return None
 
@@ -109,7 +111,7 @@ def _anchored(
         return
     for reading in _readings(table, classes):
         # At zero, a box is as large as its anchor.
-        xyxy = _all(reading, decode_zeros()).xyxy
+        xyxy = every_candidate(reading, decode_zeros()).xyxy
         if len(xyxy) == table.count:
             parts = np.split(xyxy[:, 2:] - xyxy[:, :2], per_cell * np.cumsum(cells)[:-1])
             anchors = [part[::count] for part, count in zip(parts, cells, strict=True)]
@@ -137,9 +139,9 @@ def _anchor_free(
         yield from ((guess, reading) for reading in readings)
 
 
-def _all(head: Head, tensors: Mapping[str, Any]) -> Candidates:
-    """Every candidate, in the head's order, through the same decode that detection uses."""
-    everything = Selection(0.0, 1.0, head.candidate_count, False, np.ones(head.class_count, bool))
+def every_candidate(head: Head, tensors: Mapping[str, Any]) -> Candidates:
+    """In the head's order, through the same decode that detection uses."""
+    everything = Selection(-np.inf, 1.0, head.candidate_count, False, np.ones(head.class_count, bool))
     found = decode(head, tensors, everything)
     order = np.argsort(found.origins)
     return Candidates(*(values[order] for values in found))

@@ -10,7 +10,7 @@ import onnx
 
 from yolo_trt_ros.errors import ModelError, SettingError
 from yolo_trt_ros.formats import heads
-from yolo_trt_ros.formats.exports.opening import Export, check_stride, open_export
+from yolo_trt_ros.formats.exports.opening import USUAL_STRIDE, Export, check_stride, open_export
 from yolo_trt_ros.formats.exports.proof import Levels, Proven, group_levels, prove
 from yolo_trt_ros.formats.exports.tail import Tail, find_tail
 from yolo_trt_ros.formats.exports.whole import fixed_size, read_whole
@@ -18,6 +18,7 @@ from yolo_trt_ros.formats.families import KIN, named_family, recipe_for
 from yolo_trt_ros.formats.layouts import metadata_family, metadata_labels, other_task, refuse_other_tasks
 from yolo_trt_ros.graph.analysis import image_tensors, upstream
 from yolo_trt_ros.graph.editing import Shapes, declare, inferred_shapes, subgraph, tensor_shapes
+from yolo_trt_ros.graph.focus import fold_focus
 from yolo_trt_ros.graph.reshaping import Reshaper
 from yolo_trt_ros.model import LayerSummary, Model, ModelSpec
 from yolo_trt_ros.settings import Settings
@@ -37,9 +38,11 @@ def read_export(path: Path, settings: Settings) -> Model:
     except ModelError as error:
         if str(path) in str(error):
             raise
-        asked = settings.input_width or settings.input_height
-        hint = " Or unset input_width and input_height: its strides may not divide them." if asked else ""
-        raise ModelError(f"{path}: {error}{hint}") from error
+        if export.size_wh == export.wanted_wh and (settings.input_width or settings.input_height):
+            # A dynamic export need not state its stride, and then fails at a size that it does not divide.
+            for stride in (USUAL_STRIDE, 2 * USUAL_STRIDE):
+                check_stride(export.size_wh, stride, path)
+        raise ModelError(f"{path}: {error}") from error
     return replace(model, layers=_layers(model.graph))
 
 
@@ -78,7 +81,7 @@ def _describe(export: Export, proven: Proven, tail: Tail, settings: Settings) ->
         head, kin = replace(head, suppression=heads.NO_SUPPRESSION), "yolov10"
     named = named_family(settings.family)
     described = metadata_family(export.metadata)
-    if named and named != described and KIN[named] != kin:
+    if named and named != described and KIN[named].removesuffix("-decoded") != kin:
         raise SettingError(f"family is {named}, but {export.path} decodes as {kin} does. Unset family.")
     labels = metadata_labels(export.metadata)
     recipe = recipe_for(kin, export.wanted_wh)
@@ -90,6 +93,7 @@ def _describe(export: Export, proven: Proven, tail: Tail, settings: Settings) ->
 def _network(export: Export, shapes: Shapes, outputs: Sequence[str], stride: int) -> onnx.ModelProto:
     """The graph up to its head tensors, at the wanted size, and for any batch if it proves to allow that."""
     image = export.model.graph.input[0].name
+    fold_focus(export.model.graph)
     network = subgraph(export.model, {image: shapes[image]}, outputs)
     reshaper = Reshaper(network, shapes)
     same_size = export.wanted_wh == export.size_wh

@@ -11,8 +11,10 @@ from yolo_trt_ros.graph.analysis import MOVERS, image_tensors, reads
 from yolo_trt_ros.graph.editing import Shapes, subgraph
 
 _QDQ = frozenset({"QuantizeLinear", "DequantizeLinear"})
-_NMS = frozenset({"NonMaxSuppression", "EfficientNMS_TRT", "BatchedNMS_TRT", "BatchedNMSDynamic_TRT"})
-_SELECTING = _NMS | {"TopK", "ArgMax", "NonZero"}
+NMS_OPERATORS = frozenset(
+    {"NonMaxSuppression", "EfficientNMS_TRT", "BatchedNMS_TRT", "BatchedNMSDynamic_TRT"}
+)
+_SELECTING = NMS_OPERATORS | {"TopK", "ArgMax", "NonZero"}
 _UNFUSED = frozenset({"Add", "Mul", "BatchNormalization"})
 _MOST_HEAD_TENSORS = 24
 
@@ -57,7 +59,7 @@ def find_tail(graph: onnx.GraphProto) -> Tail | None:
             sources.update(dict.fromkeys(filter(None, node.output), joined))
     dense = tuple(name for name in reversed(sources) if len(sources[name]) == len(heads))
     operators = {node.op_type for node in nodes}
-    return Tail(heads, dense, "TopK" in operators and not operators & _NMS)
+    return Tail(heads, dense, "TopK" in operators and not operators & NMS_OPERATORS)
 
 
 def tail_graph(model: onnx.ModelProto, shapes: Shapes, tail: Tail, outputs: Iterable[str]) -> onnx.ModelProto:

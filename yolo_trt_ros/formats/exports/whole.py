@@ -10,26 +10,35 @@ from onnx import numpy_helper
 
 from yolo_trt_ros.errors import ModelError, SettingError
 from yolo_trt_ros.formats.exports.opening import Export
+from yolo_trt_ros.formats.exports.proof import every_candidate
+from yolo_trt_ros.formats.exports.tail import NMS_OPERATORS
 from yolo_trt_ros.formats.labels import MAX_CLASSES
-from yolo_trt_ros.formats.layouts import infer_spec
+from yolo_trt_ros.formats.layouts import GIVES_CLASS_INDICES, infer_spec
 from yolo_trt_ros.graph.editing import declare, declared_shape, inferred_shapes, noise, run, subgraph
 from yolo_trt_ros.graph.normalising import float_outputs
 from yolo_trt_ros.graph.reshaping import Reshaper
 from yolo_trt_ros.graph.runtime import open_session
 from yolo_trt_ros.head import Head
 from yolo_trt_ros.model import Model
-from yolo_trt_ros.plugins.decode import decode
-from yolo_trt_ros.selection import Selection
 from yolo_trt_ros.settings import Settings
+
+_FILTERS = NMS_OPERATORS | {"NonZero", "Compress"}
 
 
 def read_whole(export: Export, settings: Settings) -> Model:
     model, image = export.model, export.model.graph.input[0]
     inputs = {image.name: declared_shape(image)}
+    if not export.fixed_outputs and any(node.op_type in _FILTERS for node in model.graph.node):
+        raise ModelError(
+            f"{export.path} gives a varying number of boxes, after a decode that is not known. "
+            "Export it without NMS."
+        )
     float_outputs(model.graph)
     outputs = run(open_session(model), {image.name: noise(inputs[image.name])})
     shapes = {name: np.shape(values) for name, values in outputs.items()}
-    spec = infer_spec(inputs[image.name], shapes, export.metadata, replace(settings, model=str(export.path)))
+    last_items = next(iter(outputs.values())).reshape(-1)[5::6]
+    metadata = {**export.metadata, GIVES_CLASS_INDICES: bool(np.all(last_items == np.round(last_items)))}
+    spec = infer_spec(inputs[image.name], shapes, metadata, replace(settings, model=str(export.path)))
     if spec.head.levels[0].class_ids and not spec.labels and (classes := _ranked_classes(model.graph)):
         spec = replace(spec, head=replace(spec.head, class_count=classes))
     _check_values(spec.head, {name: outputs[name][0] for name in spec.head.tensors}, export, spec.family)
@@ -71,8 +80,7 @@ def _ranked_classes(graph: onnx.GraphProto) -> int | None:
 
 def _check_values(head: Head, outputs: Mapping[str, Any], export: Export, family: str) -> None:
     """A layout can fit by shape and still hold something else: keypoints, logits or normalised boxes."""
-    everything = Selection(-np.inf, 1.0, head.candidate_count, False, np.ones(head.class_count, bool))
-    found = decode(head, outputs, everything)
+    found = every_candidate(head, outputs)
     reach = np.abs(found.xyxy).max(initial=0)
     if len(found.scores) and not -0.01 <= found.scores.min() <= found.scores.max() <= 1.01:
         fault = "scores outside 0 to 1, as from a pose or oriented-box model"
@@ -82,5 +90,5 @@ def _check_values(head: Head, outputs: Mapping[str, Any], export: Export, family
         return
     raise ModelError(
         f"{export.path} has the shape of {family}, but gives {fault}. Give a detection model that was "
-        "exported with its framework's default options, or set family."
+        "exported with its framework's default options, or set family (rt-detr, if it is one)."
     )

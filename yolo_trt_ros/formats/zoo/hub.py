@@ -28,8 +28,12 @@ def download(model: str, file: HubFile, progress: Progress) -> Path:
     if cached := _cached(file):
         return cached
 
+    received = 0
+
     def report() -> None:
-        progress(f"Downloading {model}", min(_received(file) / file.size, 1.0))
+        nonlocal received
+        received = _received(file) or received
+        progress(f"Downloading {model}", min(received / file.size, 1.0))
 
     # In a child, because the hub's client cannot be interrupted while it waits.
     command = [sys.executable, "-c", _DOWNLOAD, file.repository, file.name]
@@ -48,11 +52,13 @@ def download(model: str, file: HubFile, progress: Progress) -> Path:
 
 
 _DOWNLOAD = """
-import sys, huggingface_hub
+import sys
+del sys.path[0]
 try:
+    import huggingface_hub
     huggingface_hub.hf_hub_download(*sys.argv[1:])
 except Exception as error:
-    sys.exit(f"{type(error).__name__}: {(str(error.__cause__ or error).strip().splitlines() or [''])[0]}")
+    sys.exit(str(error.__cause__ or error).strip().partition("\\n")[0].removesuffix(": None.") or repr(error))
 """
 
 
@@ -71,6 +77,7 @@ def _cached(file: HubFile) -> Path | None:
 
 
 def _received(file: HubFile) -> int:
-    with suppress(OSError):
-        return max((part.stat().st_size for part in _folder(file).glob("blobs/*.incomplete")), default=0)
+    with suppress(OSError, ValueError):
+        parts = (part.stat() for part in _folder(file).glob("blobs/*.incomplete"))
+        return max(parts, key=lambda part: part.st_mtime).st_size
     return 0
