@@ -1,9 +1,9 @@
 """Builds the engine that detector.launch.py will look for when given the same arguments, then exits."""
 
-from launch import LaunchDescription
 from launch.actions import OpaqueFunction
 from launch_ros.actions import Node
 
+from launch import LaunchDescription
 from yolo_trt_ros.ros.launching import DETECTOR_OPTIONS, declare_arguments, fail_with_node, node_parameters
 from yolo_trt_ros.ros.settings import BuilderSettings
 

@@ -1,10 +1,10 @@
 """Starts the detector: ros2 launch yolo_trt_ros detector.launch.py model:=... image_topic:=..."""
 
-from launch import LaunchDescription
 from launch.actions import DeclareLaunchArgument, OpaqueFunction
 from launch.substitutions import LaunchConfiguration
 from launch_ros.actions import LifecycleNode
 
+from launch import LaunchDescription
 from yolo_trt_ros.options import Option
 from yolo_trt_ros.ros.launching import DETECTOR_OPTIONS, declare_arguments, node_parameters
 

@@ -231,7 +231,7 @@ class Probe:
         return parameter_value_to_python(value)
 
     def status(self, subject="model", when=lambda status, values: True, node="detector"):
-        """Waits for a new status of "model" or a topic for which `when` holds. Returns it and its values."""
+        """A new status of "model" or of a topic, for which `when` holds, and its values."""
         self.watch_diagnostics()
         subject = subject if subject == "model" else self.node.resolve_topic_name(subject)
         name = f"{self.namespace[1:]}/{node}: {subject}"

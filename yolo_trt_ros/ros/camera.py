@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from rclpy.node import Node
 from sensor_msgs.msg import CompressedImage, Image
 
+from yolo_trt_ros.detector import Detector
 from yolo_trt_ros.errors import FrameError
 from yolo_trt_ros.frame import Frame
 from yolo_trt_ros.ros.health import CameraHealth
@@ -25,6 +26,14 @@ class Shot(NamedTuple):
     arrived: float
 
 
+def seconds_of(header: Any) -> float:
+    return float(header.stamp.sec + header.stamp.nanosec * 1e-9)
+
+
+def dds_depth(settings: NodeSettings) -> int:
+    return max(_LEAST_DDS_DEPTH, settings.frames_kept)
+
+
 class Camera:
     def __init__(
         self,
@@ -32,16 +41,17 @@ class Camera:
         index: int,
         topics: CameraTopics,
         settings: NodeSettings,
+        detector: Detector,
         inference: Worker[Shot],
         on_fault: OnFault,
     ) -> None:
-        self._index, self._inference = index, inference
+        self._index, self._detector, self._inference = index, detector, inference
+        self.size_wh: tuple[int, int] | None = None
         self._decoder: Worker[tuple[Any, float]] | None = None
         if topics.compressed:
             self._decoder = Worker("decode", self._decode, on_fault, depth=settings.frames_kept)
         kind = CompressedImage if topics.compressed else Image
-        depth = max(_LEAST_DDS_DEPTH, settings.frames_kept)
-        self.input = Input(node, kind, topics.image, self._on_message, depth)
+        self.input = Input(node, kind, topics.image, self._on_message, dds_depth(settings))
         self.health = CameraHealth(self.input, drops_expected=settings.queue_policy == "latest")
 
     def stop(self) -> None:
@@ -74,7 +84,7 @@ class Camera:
     def _decode(self, waiting: list[tuple[Any, float]]) -> None:
         for message, arrived in waiting:
             try:
-                frame = _decompress(message)
+                frame = _as_mosaic(self._detector.decode(message.data), message.format)
             except FrameError as error:
                 self.health.count_bad_frame(error)
             else:
@@ -82,17 +92,15 @@ class Camera:
                 self._inference.wake()
 
     def _queue(self, header: Any, frame: Frame, arrived: float) -> None:
+        self.size_wh = frame.width, frame.height
         if self._inference.put(Shot(self._index, header, frame, arrived), self._index):
             self.health.dropped += 1
 
 
-def _decompress(message: Any) -> Frame:
-    from yolo_trt_ros.images import decode_image
-
-    frame = decode_image(message.data)
-    # image_transport compresses a Bayer mosaic as a grey picture, and names the pattern in the format.
-    encoding = message.format.partition(";")[0].strip()
-    if encoding.startswith("bayer_") and " compressed" in message.format:
+def _as_mosaic(frame: Frame, format_text: str) -> Frame:
+    """image_transport compresses a Bayer mosaic as a grey picture, and names the pattern in the format."""
+    encoding = format_text.partition(";")[0].strip()
+    if encoding.startswith("bayer_") and " compressed" in format_text:
         samples = frame.rows.view(f"u{frame.encoding.sample_bytes}")
         mosaic = samples[:, : frame.width * frame.encoding.samples : frame.encoding.samples]
         return Frame.from_array(mosaic, f"{encoding.rstrip('0123456789')}{8 * mosaic.itemsize}")

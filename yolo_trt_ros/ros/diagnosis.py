@@ -35,8 +35,8 @@ def why_silent(source: Input, setting: str) -> str:
         )
     if source.reliable:
         return (
-            f"{who} is a reliable publisher, but no messages arrive: it has stopped sending, or they are lost "
-            "on the way. Check it with `ros2 topic hz` on its own host, then the network between the two."
+            f"{who} is a reliable publisher, but no messages arrive: it has stopped sending, or they are "
+            "lost on the way. Check it with `ros2 topic hz` on its own host, then check the network."
         )
     remedy = LOSS_REMEDY if any(best_effort) else "Set input_reliability to auto."
     return (
@@ -65,7 +65,8 @@ def _no_publisher(source: Input, setting: str, wanted: str) -> str:
         )
     nearest = difflib.get_close_matches(source.name, published, _MOST_LISTED, cutoff=0)
     more = f" and {len(published) - len(nearest)} more" if len(published) > len(nearest) else ""
-    return f"There is no publisher. Set {setting} to one of the {what} topics that exist: {', '.join(nearest)}{more}."
+    listed = ", ".join(nearest) + more
+    return f"There is no publisher. Set {setting} to one of the {what} topics that exist: {listed}."
 
 
 def _wrong_type(publisher: Any, setting: str, wanted: str) -> str:

@@ -8,8 +8,8 @@ from rclpy.lifecycle import TransitionCallbackReturn
 
 from yolo_trt_ros.errors import SettingError
 from yolo_trt_ros.ros.diagnostics import ERROR, OK, WARN, Diagnostics, ProgressReport, Status
-from yolo_trt_ros.ros.managed import ManagedNode
 from yolo_trt_ros.ros.loaded import Loaded
+from yolo_trt_ros.ros.managed import ManagedNode
 from yolo_trt_ros.ros.parameters import Parameters
 from yolo_trt_ros.ros.pipeline import Pipeline
 from yolo_trt_ros.ros.process import Lifetime, log_failure, release_free_memory

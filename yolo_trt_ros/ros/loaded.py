@@ -25,7 +25,7 @@ class Loaded:
             self.close = stack.pop_all().close
 
     def apply_live(self, values: dict[str, Any]) -> None:
-        """`values` includes the confidence threshold. Weaker boxes feed the trackers, which hold them back."""
+        """`values` includes the confidence threshold. Weaker boxes only feed the trackers."""
         threshold = values["confidence_threshold"]
         lowest = min(threshold, LOW_CONFIDENCE) if self.trackers else threshold
         self.detector.update(**{**values, "confidence_threshold": lowest})

@@ -1,5 +1,6 @@
 """All that runs while the node is active: frames in, detections out."""
 
+import logging
 import time
 from typing import Any
 
@@ -8,12 +9,16 @@ from rclpy.node import Node
 from yolo_trt_ros.detections import Detections
 from yolo_trt_ros.errors import FrameError
 from yolo_trt_ros.messages import pack_detections_2d
-from yolo_trt_ros.ros.camera import Camera, Shot
+from yolo_trt_ros.ros.camera import Camera, Shot, seconds_of
+from yolo_trt_ros.ros.depth_stream import DepthStream
 from yolo_trt_ros.ros.diagnostics import Status
 from yolo_trt_ros.ros.loaded import Loaded
+from yolo_trt_ros.ros.padding import padding_advice
 from yolo_trt_ros.ros.receiver import Receiver
 from yolo_trt_ros.ros.settings import NodeSettings
 from yolo_trt_ros.ros.worker import OnFault, Worker
+
+logger = logging.getLogger(__name__)
 
 
 class Pipeline:
@@ -21,6 +26,7 @@ class Pipeline:
 
     def __init__(self, node: Node, settings: NodeSettings, loaded: Loaded, on_fault: OnFault) -> None:
         self._loaded = loaded
+        self._advised = settings.views_per_frame > 1  # Tiles have a shape of their own.
         self._detector, self._outputs = detector, outputs = loaded.detector, loaded.outputs
         count = len(outputs.cameras)
         batch = max(1, detector.max_batch // settings.views_per_frame)
@@ -29,23 +35,41 @@ class Pipeline:
         )
         self._drawing = Worker("debug image", self._draw, on_fault, lanes=count)
         self._cameras = [
-            Camera(node, index, camera.topics, settings, self._inference, on_fault)
+            Camera(node, index, camera.topics, settings, detector, self._inference, on_fault)
             for index, camera in enumerate(outputs.cameras)
         ]
-        inputs = [camera.input for camera in self._cameras]
-        self._receiver = Receiver("images", inputs, settings.input_reliability, self._dispatch, on_fault)
+        self._depth_streams = {
+            index: DepthStream(node, index, settings, outputs, on_fault)
+            for index, camera in enumerate(outputs.cameras)
+            if camera.topics.depth
+        }
+        images = [camera.input for camera in self._cameras]
+        self._receivers = [Receiver("images", images, settings.input_reliability, on_fault, self._dispatch)]
+        if depths := [source for stream in self._depth_streams.values() for source in stream.inputs]:
+            self._receivers.append(Receiver("depth", depths, settings.input_reliability, on_fault))
 
     def follow_publishers(self) -> bool:
-        return self._receiver.follow_publishers()
+        """Returns whether a publisher is still awaited."""
+        awaited = [receiver.follow_publishers() for receiver in self._receivers]
+        return any(awaited)
 
     def statuses(self) -> list[Status]:
-        return [camera.health.status() for camera in self._cameras]
+        self._advise_on_input_size()
+        cameras = [camera.health.status() for camera in self._cameras]
+        return cameras + [stream.status() for stream in self._depth_streams.values()]
 
     def stop(self) -> None:
         """Nothing is published once this has returned."""
-        parts: list[Any] = [self._receiver, *self._cameras, self._inference, self._drawing]
-        for part in parts:
+        upstream_first: list[Any] = [*self._receivers, *self._cameras, self._inference, self._drawing]
+        for part in (*upstream_first, *self._depth_streams.values()):
             part.stop()
+
+    def _advise_on_input_size(self) -> None:
+        sizes = [camera.size_wh for camera in self._cameras if camera.size_wh]
+        if not self._advised and len(sizes) == len(self._cameras):
+            self._advised = True
+            if advice := padding_advice(self._detector.spec.recipe, sizes):
+                logger.info("%s", advice)
 
     def _dispatch(self, behind: bool) -> None:
         if behind:  # The receiver must catch up, or old frames would be answered.
@@ -69,10 +93,8 @@ class Pipeline:
     def _publish(self, shot: Shot, detections: Detections) -> None:
         stamp, outputs = shot.header.stamp, self._outputs.cameras[shot.camera]
         if self._loaded.trackers:
-            seconds = stamp.sec + stamp.nanosec * 1e-9
-            detections = self._loaded.trackers[shot.camera].update(
-                detections, seconds, self._loaded.threshold
-            )
+            tracker = self._loaded.trackers[shot.camera]
+            detections = tracker.update(detections, seconds_of(shot.header), self._loaded.threshold)
         outputs.detections.publish(
             pack_detections_2d(
                 stamp.sec, stamp.nanosec, shot.header.frame_id, detections, self._outputs.class_ids
@@ -81,6 +103,8 @@ class Pipeline:
         health = self._cameras[shot.camera].health
         health.answered += 1
         health.latencies.append(time.monotonic() - shot.arrived)
+        if shot.camera in self._depth_streams:
+            self._depth_streams[shot.camera].add_result(shot, detections)
         if outputs.debug_image.get_subscription_count():
             self._drawing.put((shot, detections), shot.camera)
             self._drawing.wake()

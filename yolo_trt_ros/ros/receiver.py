@@ -94,8 +94,8 @@ class Receiver:
         name: str,
         inputs: list[Input],
         reliability: str,
-        after_round: Callable[[bool], None],
         on_fault: OnFault,
+        after_round: Callable[[bool], None] = lambda behind: None,
     ) -> None:
         self._name, self._inputs, self._reliability = name, inputs, reliability
         self._after_round, self._on_fault = after_round, on_fault
@@ -105,9 +105,9 @@ class Receiver:
         self._pausing = False
 
     def follow_publishers(self) -> bool:
-        """Subscribes, anew where the reliability must change. Returns whether it should be called again soon."""
+        """Subscribes, anew where the reliability must change. Returns whether to call again soon."""
         for source in self._inputs:
-            # Reliable while there is no publisher: a reliable one that starts then loses no frame to the switch.
+            # Reliable while there is no publisher: a reliable one then loses no frame to a switch.
             wanted = {"auto": source.survey(), "reliable": True, "best_effort": False}[self._reliability]
             if source.subscription is None or wanted != source.reliable:
                 self._pause()

@@ -42,7 +42,7 @@ class Worker(Generic[ItemT]):
         self._thread.start()
 
     def put(self, item: ItemT, lane: int = 0) -> bool:
-        """Queues an item, until `wake` or `work_here_if_quick`. Returns whether it pushed out an older one."""
+        """Queues an item, until `wake` or `work_here_if_quick`. Returns whether it pushed one out."""
         queue = self._lanes[lane]
         with self._lanes_lock:
             waiting = len(queue)
