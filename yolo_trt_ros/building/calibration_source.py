@@ -53,15 +53,13 @@ def calibration_digest(settings: Settings) -> str | None:
 
     folder = path.parent if path.name == "metadata.yaml" else path
     if folder.is_dir() and sources.is_bag(folder):
-        files = {file.name: file for file in sorted(folder.iterdir())}
+        files = sorted(folder.iterdir())
     elif not sources.is_bag(path) and isinstance(source := sources.open_source(path), PictureSource):
         files = source.files
     else:
-        files = {"": path}
-    stats = {name: file.stat() for name, file in files.items() if file.exists()}
-    return digest_of(
-        [settings.calibration_topic, [(name, at.st_size, int(at.st_mtime)) for name, at in stats.items()]]
-    )
+        files = [path]
+    stats = ((file.name, file.stat()) for file in files if file.exists())
+    return digest_of([settings.calibration_topic, [(name, at.st_size, at.st_mtime_ns) for name, at in stats]])
 
 
 def table_path(settings: Settings) -> Path:

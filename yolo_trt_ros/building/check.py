@@ -9,9 +9,10 @@ from PIL import Image, ImageDraw
 from yolo_trt_ros.backends import Backend
 from yolo_trt_ros.backends.cpu import CpuBackend
 from yolo_trt_ros.engine import Engine
-from yolo_trt_ros.engine.compare import find_fault
+from yolo_trt_ros.engine.compare import find_fault, quantisation_noise
 from yolo_trt_ros.errors import ModelError
 from yolo_trt_ros.frame import Frame, View
+from yolo_trt_ros.graph.analysis import quantised_precision
 from yolo_trt_ros.model import InputRecipe, Model
 from yolo_trt_ros.plugins.preprocess import preprocess
 from yolo_trt_ros.settings import Settings
@@ -26,22 +27,21 @@ def check_engine(engine: Engine, source: Model, built: Model, settings: Settings
     with closing(TensorRTBackend(engine, settings)) as backend:
         fault = backend_fault(backend, source, built, sample_inputs(source.spec.recipe))
     if fault:
-        wider = (
-            "another TensorRT release"
-            if engine.precision == "fp32"
-            else "precision fp16"
-            if built is not source
-            else "precision fp32"
-        )
+        wider = {"fp32": "another TensorRT release", "fp16": "precision fp32"}
         raise ModelError(
-            f"The {engine.precision} engine of {settings.model} is wrong, and was not installed: {fault}. Try {wider}."
+            f"The {engine.precision} engine of {settings.model} is wrong, and was not installed: {fault}. "
+            f"Try {wider.get(engine.precision, 'precision fp16')}."
         )
 
 
 def backend_fault(backend: Backend, source: Model, built: Model, inputs: NDArray[np.float32]) -> str | None:
-    expected = CpuBackend(built).infer(inputs)
-    unquantised = CpuBackend(source).infer(inputs) if built is not source else None
-    return find_fault(source.spec.head, infer_all(backend, inputs), expected, unquantised, ranks_rows(source))
+    head, ranked = source.spec.head, ranks_rows(source)
+    expected, noise = CpuBackend(built).infer(inputs), None
+    if built is not source:
+        noise = quantisation_noise(head, expected, CpuBackend(source).infer(inputs), ranked)
+    elif quantised_precision(source.graph):
+        noise = quantisation_noise(head, None, expected, ranked)
+    return find_fault(head, infer_all(backend, inputs), expected, noise, ranked)
 
 
 def infer_all(backend: Backend, inputs: NDArray[np.float32]) -> dict[str, NDArray[np.float32]]:

@@ -74,10 +74,10 @@ def _plan(model: Model, settings: Settings, origin: Origin, progress: Progress, 
 def _require_support(precision: str | None, target: Target) -> None:
     if precision == "fp8" and (target.compute_capability or _FIRST_WITH_FP8) < _FIRST_WITH_FP8:
         raise SettingError(
-            f"precision fp8 needs an Ada, Hopper or Blackwell GPU, which the {target.gpu} is not. Use int8 or fp16."
+            f"precision fp8 needs an Ada GPU or a later one, not the {target.gpu}. Use int8 or fp16."
         )
     version = tuple(map(int, target.tensorrt.split()[1].split(".")[:2]))
     if precision == "int8" and target.is_rtx and version < _FIRST_RTX_WITH_INT8:
         raise SettingError(
-            f"precision int8: {target.tensorrt} has no INT8 convolutions. Use fp16 or fp8, or upgrade TensorRT-RTX."
+            f"precision int8: {target.tensorrt} has no INT8 convolutions. Upgrade it, or use fp16 or fp8."
         )

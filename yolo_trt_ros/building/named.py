@@ -36,6 +36,11 @@ def names_model(settings: Settings) -> bool:
     return settings.model != _DEFAULTS.model
 
 
+def engine_stands_alone(settings: Settings) -> bool:
+    """Whether `engine` names a file, and `model` is left at its default."""
+    return bool(settings.engine and not names_model(settings) and Path(settings.engine).expanduser().exists())
+
+
 def engine_given_as_model(settings: Settings) -> Path | None:
     path = Path(settings.model).expanduser()
     return path if path.is_file() and is_engine(read_start(path, "model")) else None

@@ -20,6 +20,7 @@ _OF_NOISE = 2.5
 # Probabilities differ by this much without any effect on the detections.
 _OF_PROBABILITY = 0.002
 _COLLAPSED = 0.2
+_USUAL_NOISE = 0.25
 
 
 class Deviation(NamedTuple):
@@ -61,27 +62,35 @@ def deviations(head: Head, found: Batch, reference: Batch, ranked: bool = False)
     return {role: Deviation(*np.sqrt(total[:4] / total[4]).tolist()) for role, total in sums.items()}
 
 
+def quantisation_noise(
+    head: Head, quantised: Batch | None, exact: Batch, ranked: bool = False
+) -> dict[str, float]:
+    """The errors that quantisation makes on the CPU; the usual ones if the quantised graph is not at hand."""
+    measured = deviations(head, quantised or exact, exact, ranked)
+    return {
+        role: one.error if quantised else _USUAL_NOISE * one.reference_spread
+        for role, one in measured.items()
+    }
+
+
 def find_fault(
-    head: Head, found: Batch, expected: Batch, unquantised: Batch | None = None, ranked: bool = False
+    head: Head, found: Batch, expected: Batch, noise: Mapping[str, float] | None = None, ranked: bool = False
 ) -> str | None:
-    """Why `found` cannot be a healthy engine's, or None. `expected` is the same graph's on the CPU."""
+    """Why `found` cannot be a healthy engine's, or None."""
     for name in head.tensors:
         if (np.isfinite(expected[name]) & ~np.isfinite(found[name])).any():
             return f"its output {name} has NaN or infinite values"
-    noise = deviations(head, expected, unquantised, ranked) if unquantised else {}
     for role, one in deviations(head, found, expected, ranked).items():
         is_probability = role != "boxes" and head.score_activation == "identity"
         negligible = max(_OF_SIZE * one.reference_size, _OF_PROBABILITY * is_probability)
         if one.reference_spread > negligible and one.found_spread < _COLLAPSED * one.reference_spread:
-            return f"it has collapsed: its {role} hardly depend on the picture"
+            return f"it has collapsed, so that its {role} hardly depend on the picture"
         # Which rows a ranking keeps is chance wherever scores are level, as they are in an empty picture.
         if ranked and role == "boxes":
             continue
-        allowed = max(
-            _OF_SPREAD * one.reference_spread, negligible, _OF_NOISE * noise[role].error if noise else 0
-        )
+        allowed = max(_OF_SPREAD * one.reference_spread, negligible, _OF_NOISE * noise[role] if noise else 0)
         if not one.error <= allowed:
-            return f"its {role} differ from the model's by {one.error:.3g} on average, where {allowed:.3g} is allowed"
+            return f"its {role} are off by {one.error:.3g} on average, where {allowed:.3g} is allowed"
     return None
 
 

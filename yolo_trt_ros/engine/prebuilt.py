@@ -26,8 +26,8 @@ def describe_plan(plan: memoryview, path: Path) -> dict[str, Any]:
         engine = runtime.deserialize_cuda_engine(plan)
     if engine is None:
         raise ModelError(
-            f"{tensorrt_release()} cannot load the engine {path}: {errors} An engine runs only on the GPU model "
-            "and TensorRT release that built it, and without custom plugins. Give its source model instead."
+            f"{tensorrt_release()} cannot load the engine {path}: {errors} An engine runs only on the GPU "
+            "model and TensorRT release that built it, and without plugins. Give its source model instead."
         )
     names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
     inputs = [name for name in names if engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT]

@@ -67,15 +67,14 @@ def trt_logger() -> Any:
             level = levels.get(severity.name, logging.DEBUG)
             if level == logging.ERROR and _collectors:
                 _collectors[-1].append(message.strip())
-                level = logging.DEBUG
-            logger.log(level, "TensorRT: %s", message)
+            logger.log(logging.DEBUG if _collectors else level, "TensorRT: %s", message)
 
     return Logger()
 
 
 @contextmanager
 def collected_errors() -> Iterator[Errors]:
-    """Holds TensorRT's errors back, for one message in place of hundreds."""
+    """Silences TensorRT, which repeats itself for each layer, and keeps its errors for one message."""
     _collectors.append(Errors())
     try:
         yield _collectors[-1]

@@ -135,8 +135,6 @@ class _Writer:
             tensor = numpy_helper.from_array(np.asarray(values, np.float16))
         self._target.initializer.append(tensor)
         self._target.initializer[-1].name = name
-        if 0 in tensor.dims:  # TensorRT warns of an empty tensor that has a data field.
-            self._target.initializer[-1].ClearField("raw_data")
 
 
 def _alias(name: str, kind: int) -> str:

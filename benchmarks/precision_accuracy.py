@@ -1,0 +1,109 @@
+"""The AP that each precision loses against float32 on ONNX Runtime.
+
+    python benchmarks/precision_accuracy.py --data DATA --backend cpu --precisions int8 --models onnx/yolov8n.onnx
+
+DATA/coco holds instances.json and images/. No image is scored by a model that was calibrated on it: the
+images are dealt into two halves, and each half is scored by the model calibrated on the other.
+"""
+
+import argparse
+import contextlib
+import io
+import json
+import logging
+import os
+import tempfile
+from pathlib import Path
+
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+from yolo_trt_ros import Detector
+from yolo_trt_ros.images import read_image
+
+MODELS = ["onnx/yolov8n.onnx", "onnx/yolov5n.onnx", "darknet/yolo-fastest-1.1-xl.cfg"]
+SCORING = {"confidence_threshold": 0.001, "nms_threshold": 0.6, "max_detections": 100}
+
+
+def detect(truth, images, folder, **settings):
+    categories = sorted(truth.getCatIds())
+    results = []
+    with Detector(**SCORING, **settings) as detector:
+        frames = (read_image(folder / image["file_name"]) for image in images)
+        for image, found in zip(images, detector.detect_stream(frames), strict=True):
+            rows = zip(found.xyxy.tolist(), found.scores.tolist(), found.class_indices, strict=True)
+            results += [
+                {
+                    "image_id": image["id"],
+                    "category_id": categories[index],
+                    "score": score,
+                    "bbox": [x1, y1, x2 - x1, y2 - y1],
+                }
+                for (x1, y1, x2, y2), score, index in rows
+            ]
+    return results
+
+
+def average_precision(truth, results):
+    with contextlib.redirect_stdout(io.StringIO()):
+        scorer = COCOeval(truth, truth.loadRes(results), "bbox")
+        scorer.evaluate()
+        scorer.accumulate()
+        scorer.summarize()
+    return 100 * scorer.stats[0]
+
+
+def measure(truth, folder, precision, **settings):
+    images = sorted(truth.imgs.values(), key=lambda image: image["id"])
+    if precision in ("fp32", "fp16"):
+        return average_precision(truth, detect(truth, images, folder, precision=precision, **settings))
+    results = []
+    for half in (0, 1):
+        with tempfile.NamedTemporaryFile("w", suffix=".txt") as listing:
+            print(
+                *(folder / image["file_name"] for image in images[1 - half :: 2]),
+                sep="\n",
+                file=listing,
+                flush=True,
+            )
+            results += detect(
+                truth, images[half::2], folder, precision=precision, calibration=listing.name, **settings
+            )
+    return average_precision(truth, results)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument(
+        "--data",
+        type=Path,
+        default=os.environ.get("YOLO_TRT_TEST_DATA"),
+        required="YOLO_TRT_TEST_DATA" not in os.environ,
+    )
+    parser.add_argument("--backend", default="auto")
+    parser.add_argument("--models", nargs="+", default=MODELS, help="COCO models, relative to DATA.")
+    parser.add_argument("--precisions", nargs="+", default=["fp16"])
+    parser.add_argument("--cache-dir", help="Calibration tables that are here already are used.")
+    arguments = parser.parse_args()
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("yolo_trt_ros").setLevel(logging.INFO)
+    with contextlib.redirect_stdout(io.StringIO()):
+        truth = COCO(arguments.data / "coco/instances.json")
+    folder = arguments.data.resolve() / "coco/images"
+    for name in arguments.models:
+        settings = {"model": arguments.data / name, "cache_dir": arguments.cache_dir}
+        reference = measure(truth, folder, "fp32", backend="cpu", **settings)
+        for precision in arguments.precisions:
+            ap = measure(truth, folder, precision, backend=arguments.backend, **settings)
+            figures = {"reference_ap": reference, "ap": ap, "points_lost": reference - ap}
+            print(
+                json.dumps(
+                    {"model": name, "precision": precision}
+                    | {key: round(value, 2) for key, value in figures.items()}
+                ),
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,168 @@
+"""`yolo-trt verify`: the reference runtime, the engine and recorded outputs, each against the others."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import logging
+import math
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from yolo_trt_ros.commands.arguments import add_settings, given_settings
+from yolo_trt_ros.errors import SettingError, UserError
+from yolo_trt_ros.progress import Progress, terminal_progress
+from yolo_trt_ros.settings import LIVE, MODEL, OVERRIDE, Settings
+
+if TYPE_CHECKING:
+    from yolo_trt_ros.backends import Backend
+    from yolo_trt_ros.building.verification import Comparison, Run
+    from yolo_trt_ros.model import InputRecipe
+
+logger = logging.getLogger(__name__)
+
+_MAX_INPUTS = 16
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "images",
+        nargs="*",
+        metavar="IMAGE",
+        help=f"Images, folders, list files or bags; {_MAX_INPUTS} frames are used. Default: test patterns.",
+    )
+    parser.add_argument(
+        "--recorded-input",
+        type=Path,
+        metavar="FILE",
+        help="The network's input, as raw float32, in place of images.",
+    )
+    parser.add_argument(
+        "--recorded-output",
+        type=Path,
+        nargs="+",
+        action="extend",
+        metavar="FILE",
+        help="What that input should give, as raw float32: a file for each head tensor, in order.",
+    )
+    parser.add_argument("--json", action="store_true", help="Print the result as JSON.")
+    add_settings(parser, MODEL, OVERRIDE, LIVE)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from yolo_trt_ros.building import verification
+    from yolo_trt_ros.formats.labels import class_names
+    from yolo_trt_ros.selection import Selection
+
+    settings = Settings.from_mapping(given_settings(arguments))
+    if arguments.recorded_output and not arguments.recorded_input:
+        raise SettingError("--recorded-output needs the input that gave it. Give --recorded-input too.")
+    if arguments.recorded_input and arguments.images:
+        raise SettingError("--recorded-input takes the place of images. Give one or the other.")
+    with ExitStack() as stack:
+        with terminal_progress() as progress:
+            ways, ranked = _open_ways(settings, progress, stack)
+        if len(ways) < 2 and not arguments.recorded_output:
+            raise UserError(
+                f"There is nothing to compare the {ways[0][0]} with. An engine needs a GPU, and the reference "
+                "needs the source model as --model. Without one of them, give --recorded-output."
+            )
+        spec = ways[0][1].spec
+        inputs = _inputs(arguments, spec.recipe)
+        runs = [verification.timed_run(name, backend, inputs, noisy) for name, backend, noisy in ways]
+    if arguments.recorded_output:
+        runs.append(verification.read_recording(arguments.recorded_output, runs[0]))
+    selection = Selection.resolve(settings, spec.head, class_names(spec, settings))
+    comparisons = verification.compare_runs(runs, selection, ranked)
+    print(json.dumps(_record(runs, comparisons)) if arguments.json else _report(runs, comparisons))
+    return int(any(comparison.fault for comparison in comparisons))
+
+
+def _open_ways(
+    settings: Settings, progress: Progress, stack: ExitStack
+) -> tuple[list[tuple[str, Backend, bool]], bool]:
+    """Each way's name, backend and whether it is quantised; and whether the model ranks its rows."""
+    from yolo_trt_ros import building, formats
+    from yolo_trt_ros.backends.cpu import CpuBackend
+    from yolo_trt_ros.backends.cuda import has_nvidia_gpu
+    from yolo_trt_ros.building.calibration import quantised
+    from yolo_trt_ros.building.calibration_source import QUANTISED
+    from yolo_trt_ros.building.check import ranks_rows
+    from yolo_trt_ros.building.named import engine_given_as_model, engine_stands_alone
+    from yolo_trt_ros.building.verification import QUANTISED_REFERENCE
+
+    ways: list[tuple[str, Backend, bool]] = []
+    engine_alone = engine_given_as_model(settings) or engine_stands_alone(settings)
+    if engine_alone or settings.backend == "tensorrt" or (settings.backend == "auto" and has_nvidia_gpu()):
+        from yolo_trt_ros.backends.tensorrt import TensorRTBackend
+
+        engine = building.provide_engine(settings, progress)
+        backend = stack.enter_context(closing(TensorRTBackend(engine, settings)))
+        ways.append(("engine", backend, engine.precision in QUANTISED))
+        if engine_alone:
+            return ways, any(level.class_ids for level in engine.spec.head.levels)
+        settings = replace(
+            settings, input_width=engine.spec.recipe.width, input_height=engine.spec.recipe.height
+        )
+    elif settings.backend == "auto":
+        logger.warning("There is no NVIDIA GPU here, so no engine is verified.")
+    source = formats.load(settings, progress)
+    if (model := quantised(source, settings, progress)) is not source:
+        ways.insert(0, (QUANTISED_REFERENCE, CpuBackend(model), True))
+    return [("reference", CpuBackend(source), False), *ways], ranks_rows(source)
+
+
+def _inputs(arguments: argparse.Namespace, recipe: InputRecipe) -> Any:
+    import numpy as np
+
+    from yolo_trt_ros.building.check import sample_inputs
+    from yolo_trt_ros.building.verification import read_floats
+    from yolo_trt_ros.frame import View
+    from yolo_trt_ros.plugins.preprocess import preprocess
+    from yolo_trt_ros.sources import open_source
+
+    if arguments.recorded_input:
+        return read_floats(arguments.recorded_input, (3, recipe.height, recipe.width), "the input")
+    if not arguments.images:
+        return sample_inputs(recipe)
+    samples = islice((sample for name in arguments.images for sample in open_source(name)), _MAX_INPUTS)
+    inputs = [preprocess(View.whole(sample.decode()), recipe) for sample in samples]
+    if not inputs:
+        raise UserError(f"{arguments.images[0]} has no frames. Give other images.")
+    return np.stack(inputs)
+
+
+def _record(runs: list[Run], comparisons: list[Comparison]) -> dict[str, Any]:
+    def finite(value: Any) -> Any:
+        return None if isinstance(value, float) and not math.isfinite(value) else value
+
+    return {
+        "passed": not any(comparison.fault for comparison in comparisons),
+        "milliseconds": {run.name: run.milliseconds for run in runs if run.milliseconds},
+        "comparisons": [
+            one._asdict()
+            | {"tensors": [{key: finite(value) for key, value in at._asdict().items()} for at in one.tensors]}
+            for one in comparisons
+        ],
+    }
+
+
+def _report(runs: list[Run], comparisons: list[Comparison]) -> str:
+    lines = [f"{run.name}: {run.milliseconds:.2f} ms an image" for run in runs if run.milliseconds]
+    for one in comparisons:
+        lines += ["", f"{one.found} against {one.expected}: {f'FAILED, {one.fault}' if one.fault else 'ok'}"]
+        width = max((len(tensor.name) for tensor in one.tensors), default=0)
+        lines += [
+            f"  {at.name:{width}}  largest difference {at.largest:<9.3g} mean {at.mean:.3g}"
+            for at in one.tensors
+        ]
+        empty = "  no final boxes to compare: give pictures with objects in them"
+        lines.append(
+            f"  {one.boxes - one.strays} of the two sides' {one.boxes} final boxes have a twin"
+            if one.boxes
+            else empty
+        )
+    return "\n".join(lines)

@@ -1,0 +1,133 @@
+"""Writes INT8 or FP8 into a graph as symmetric Q/DQ pairs, placed as TensorRT fuses them."""
+
+import math
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import TensorProto, helper, numpy_helper
+
+from yolo_trt_ros.errors import ModelError
+from yolo_trt_ros.graph.analysis import image_tensors, tensor_types, weight_layers
+
+# The first with FP8, and with float16 scales.
+OPSET = 19
+_IR_VERSION = 9
+_KEEP_SCALE = frozenset({"Concat", "Split", "Slice", "MaxPool", "Resize"})
+_SMALLEST_SCALE = 2.0**-14
+
+
+class Format(NamedTuple):
+    element_type: int
+    largest: float
+
+
+FORMATS = {"int8": Format(TensorProto.INT8, 127.0), "fp8": Format(TensorProto.FLOAT8E4M3FN, 448.0)}
+
+
+class Convolution(NamedTuple):
+    """Known by its `output`. `work` is its multiplications for one image."""
+
+    input: str
+    output: str
+    work: int
+    channels_in: int
+    channels_out: int
+    groups: int
+
+
+def upgraded(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The graph in an opset that has Q/DQ for both precisions."""
+    if next(at.version for at in model.opset_import if at.domain in ("", "ai.onnx")) >= OPSET:
+        return model
+    try:
+        result = onnx.version_converter.convert_version(model, OPSET)
+    except (RuntimeError, onnx.version_converter.ConvertError) as error:
+        raise ModelError(f"The model cannot be quantised ({error}). Export it with opset {OPSET}.") from error
+    result.ir_version = max(result.ir_version, _IR_VERSION)
+    return result
+
+
+def convolutions(model: onnx.ModelProto) -> list[Convolution]:
+    """Those with stored weights, in order."""
+    weights = {tensor.name: tensor.dims for tensor in model.graph.initializer}
+    types, live = tensor_types(model), image_tensors(model.graph)
+    found = []
+    for node in weight_layers(model.graph):
+        if node.op_type == "Conv" and node.input[0] in live and (kernel := weights.get(node.input[1])):
+            sides = types[node.output[0]].shape.dim[2:] if node.output[0] in types else []
+            work = math.prod(kernel) * math.prod(side.dim_value or 1 for side in sides)
+            groups = next((attribute.i for attribute in node.attribute if attribute.name == "group"), 1)
+            found.append(Convolution(node.input[0], node.output[0], work, kernel[1], kernel[0], groups))
+    return found
+
+
+def shared_ranges(model: onnx.ModelProto, ranges: Mapping[str, float]) -> dict[str, float]:
+    """Gives one range to tensors that are joined, split or pooled into each other.
+
+    TensorRT then has each convolution write its 8-bit result once, straight to where it is read.
+    """
+    groups: dict[str, set[str]] = {}
+    for node in model.graph.node:
+        if node.op_type in _KEEP_SCALE:
+            names = [*(node.input if node.op_type == "Concat" else node.input[:1]), *node.output]
+            group = set(names).union(*(groups.get(name, ()) for name in names))
+            groups |= dict.fromkeys(group, group)
+    return {name: max(ranges.get(other, 0) for other in groups.get(name, [name])) for name in ranges}
+
+
+def quantise(
+    source: onnx.ModelProto, precision: str, ranges: Mapping[str, float], layers: Collection[str]
+) -> onnx.ModelProto:
+    """Quantises the convolutions whose outputs are `layers`. `ranges` has the limit of each one's input."""
+    result = onnx.ModelProto()
+    result.CopyFrom(source)
+    graph = result.graph
+    del graph.node[:]
+    writer = _Writer(graph, FORMATS[precision])
+    weights = {tensor.name: tensor for tensor in source.graph.initializer}
+    chosen = [node for node in source.graph.node if node.output[0] in layers]
+    activations = {node.input[0] for node in chosen}
+    for original in source.graph.node:
+        inputs = list(original.input)
+        if original.output[0] in layers:
+            kernel = numpy_helper.to_array(weights[inputs[1]])
+            limits = np.abs(kernel).reshape(len(kernel), -1).max(axis=1)
+            inputs[:2] = writer.pair(inputs[0], ranges[inputs[0]]), writer.pair(inputs[1], limits)
+        elif original.op_type == "Add":
+            # A shortcut reads what its block reads, so the layer before need not also write float16.
+            inputs = [writer.pair(name, ranges[name]) if name in activations else name for name in inputs]
+        graph.node.append(original)
+        graph.node[-1].input[:] = inputs
+    return result
+
+
+class _Writer:
+    def __init__(self, graph: onnx.GraphProto, number_format: Format) -> None:
+        self._graph, self._format = graph, number_format
+        self._done: set[str] = set()
+
+    def pair(self, name: str, limits: float | NDArray[Any]) -> str:
+        """The tensor after Q and DQ, with one limit, or one for each output channel."""
+        scale, zero, quantised, restored = (f"{name}/{part}" for part in ("scale", "zero", "q", "dq"))
+        if name not in self._done:
+            self._done.add(name)
+            # Exact in float16, so that the CPU and the engine use the same steps.
+            steps = np.maximum(np.divide(limits, self._format.largest), _SMALLEST_SCALE).astype(np.float16)
+            zeros = helper.make_tensor(
+                zero, self._format.element_type, steps.shape, bytes(steps.size), raw=True
+            )
+            self._graph.initializer.extend(
+                [numpy_helper.from_array(np.asarray(steps, np.float32), scale), zeros]
+            )
+            axis: dict[str, Any] = {"axis": 0} if steps.ndim else {}
+            self._graph.node.extend(
+                helper.make_node(operator, [given, scale, zero], [made], made, **axis)
+                for operator, given, made in (
+                    ("QuantizeLinear", name, quantised),
+                    ("DequantizeLinear", quantised, restored),
+                )
+            )
+        return restored

@@ -1,0 +1,53 @@
+"""Measures how large a graph's activations get, in memory that does not grow with the number of pictures."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+
+from yolo_trt_ros.errors import ModelError
+from yolo_trt_ros.graph.runtime import open_session
+
+Histogram = NDArray[np.int64]
+
+# A bin for each value of a float32's exponent and first 7 fraction bits: no range is needed beforehand.
+_BINS = 1 << 15
+_FINITE_BINS = 0x7F80
+_CENTRES = ((np.arange(_FINITE_BINS, dtype=np.uint32) << 16) | 0x8000).view(np.float32).astype(np.float64)
+
+
+def histograms(
+    model: onnx.ModelProto, tensors: Sequence[str], inputs: Iterable[NDArray[np.float32]]
+) -> dict[str, Histogram]:
+    """Of each tensor's magnitudes, over whole batches for the graph's input."""
+    probed = onnx.ModelProto()
+    probed.CopyFrom(model)
+    del probed.graph.output[:]
+    probed.graph.output.extend(onnx.ValueInfoProto(name=name) for name in tensors)
+    session = open_session(probed)
+    del probed
+    counts = {name: np.zeros(_BINS, np.int64) for name in tensors}
+    for batch in inputs:
+        for name, values in zip(
+            tensors, session.run(tensors, {model.graph.input[0].name: batch}), strict=True
+        ):
+            both_signs = np.bincount(values.reshape(-1).view(np.uint16)[1::2], minlength=2 * _BINS)
+            counts[name] += both_signs[:_BINS] + both_signs[_BINS:]
+    if any(count[_FINITE_BINS:].any() for count in counts.values()):
+        raise ModelError("The model gives NaN or infinity on the calibration pictures. Check mean and scale.")
+    return {name: count[:_FINITE_BINS] for name, count in counts.items()}
+
+
+def largest(histogram: Histogram) -> float:
+    return float(_CENTRES[np.flatnonzero(histogram)[-1]])
+
+
+def best_limit(histogram: Histogram, steps: float, power: float) -> float:
+    """Where to clip so that rounding to `steps` steps and clipping together cost least."""
+    used = np.flatnonzero(histogram)
+    values, counts = _CENTRES[used], histogram[used]
+    limits = values[-1] * np.geomspace(1 / 32, 1, 101)
+    clipping = np.maximum(values - limits[:, None], 0) ** power
+    rounding = np.minimum(values**power, (limits[:, None] / steps / 2) ** power / (power + 1))
+    return float(limits[((clipping + rounding) @ counts).argmin()])
