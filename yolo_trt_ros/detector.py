@@ -4,11 +4,12 @@ import dataclasses
 import logging
 import threading
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from yolo_trt_ros import building
@@ -25,7 +26,7 @@ from yolo_trt_ros.tiling import merge, tile_crops
 
 logger = logging.getLogger(__name__)
 
-Image = Frame | NDArray[Any]
+Image = Frame | NDArray[Any] | bytes
 
 
 class Detector:
@@ -77,8 +78,12 @@ class Detector:
         self.selection = Selection.resolve(settings, self.spec.head, self.labels)
         self.settings = settings
 
+    def decode(self, data: Any) -> Frame:
+        """Decodes JPEG or PNG from a buffer, on the GPU where that is faster. It never delays `detect`."""
+        return self._backend.decode(data)
+
     def detect(self, image: Image) -> Detections:
-        """Detects in a `Frame`, or in an array as OpenCV holds it: BGR, BGRA or grey."""
+        """Detects in a `Frame`, an array as OpenCV holds it (BGR, BGRA or grey), or JPEG or PNG bytes."""
         return self.detect_batch([image])[0]
 
     def detect_batch(self, images: Iterable[Image]) -> list[Detections]:
@@ -86,11 +91,21 @@ class Detector:
         return list(self.detect_stream(images))
 
     def detect_stream(self, images: Iterable[Image]) -> Iterator[Detections]:
-        """Like `detect_batch`, but lazy. It reads one batch ahead, to upload it while the GPU works."""
-        frames = (image if isinstance(image, Frame) else Frame.from_array(image) for image in images)
+        """Like `detect_batch`, but lazy. It reads one batch ahead, to upload it while the GPU works.
+
+        An iterator may refill one array, so its arrays are copied while a batch gathers. A `Frame` never is.
+        """
+        if self.max_batch > 1 and not isinstance(images, Sequence):
+            images = (image.copy() if isinstance(image, np.ndarray) else image for image in images)
+        frames = map(self._to_frame, images)
         if self.settings.tiles is None:
             return self._detect_views(map(View.whole, frames))
         return self._detect_tiled(frames)
+
+    def _to_frame(self, image: Image) -> Frame:
+        if isinstance(image, Frame):
+            return image
+        return self.decode(image) if isinstance(image, bytes) else Frame.from_array(image)
 
     def _detect_tiled(self, frames: Iterator[Frame]) -> Iterator[Detections]:
         grid, overlap = self.settings.tile_grid, self.settings.tile_overlap
@@ -130,4 +145,5 @@ def _open_backend(settings: Settings, progress: Progress) -> tuple[Backend, str]
     if settings.backend == "auto":
         logger.warning("There is no NVIDIA GPU here, so the model runs on the CPU, far more slowly.")
     precision = "fp32" if settings.precision == "fp16" else settings.precision
-    return CpuBackend(building.prepare_model(settings, progress), settings.batch_size), precision
+    model = building.prepare_model(dataclasses.replace(settings, precision=precision), progress)
+    return CpuBackend(model, settings.batch_size), precision

@@ -1,11 +1,13 @@
 """Image files and compressed images, decoded into frames."""
 
 import io
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import simplejpeg
+from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from yolo_trt_ros.errors import FrameError
@@ -16,14 +18,17 @@ IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "PPM")
 _JPEG_START = b"\xff\xd8"
 _ORIENTATION_TAG = 0x0112
-_DECODE_ERRORS = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
+_DECODE_ERRORS = (OSError, ValueError, KeyError, SyntaxError, Image.DecompressionBombError)
+
+# Takes a JPEG, its width and its height; gives BGR pixels, or None to decline.
+Accelerator = Callable[[Any, int, int], NDArray[np.uint8] | None]
 
 
-def decode_image(data: Any) -> Frame:
+def decode_image(data: Any, accelerator: Accelerator | None = None) -> Frame:
     """Decodes JPEG, PNG or the like from a buffer, as stored. Other threads run meanwhile."""
     try:
         if bytes(data[:2]) == _JPEG_START:
-            return _decode_jpeg(data)
+            return _decode_jpeg(data, accelerator)
         return _to_frame(_open(data))
     except FrameError:
         raise
@@ -65,17 +70,19 @@ def _open(data: Any) -> Image.Image:
     return image
 
 
-def _decode_jpeg(data: Any) -> Frame:
-    height, width, _, _ = simplejpeg.decode_jpeg_header(data, strict=False)
-    check_size(width, height)
+def _decode_jpeg(data: Any, accelerator: Accelerator | None = None, strict: bool = True) -> Frame:
     try:
-        pixels = simplejpeg.decode_jpeg(data, "BGR")
+        height, width, colours, _ = simplejpeg.decode_jpeg_header(data, strict=strict)
+        check_size(width, height)
+        pixels = accelerator(data, width, height) if accelerator and colours == "YCbCr" else None
+        return Frame.from_array(
+            simplejpeg.decode_jpeg(data, "BGR", strict=strict) if pixels is None else pixels
+        )
     except ValueError as error:
         # Many USB cameras pad their frames, which loses nothing. Other faults would leave part of it grey.
-        if "extraneous bytes" not in str(error):
-            raise
-        pixels = simplejpeg.decode_jpeg(data, "BGR", strict=False)
-    return Frame.from_array(pixels)
+        if strict and "extraneous bytes" in str(error):
+            return _decode_jpeg(data, strict=False)
+        raise
 
 
 def _to_frame(image: Image.Image) -> Frame:

@@ -38,7 +38,7 @@ def gpu_pipeline(recipe, head, tensors, input_dtype=np.float32):
             device, ModelSpec("test", "test", recipe, head), image, outputs, Settings().cache_path
         )
         yield (
-            Pipeline(device, recipe, kernels, lambda batch, stream: None, [1, BATCH]),
+            Pipeline(device, device.stream(), recipe, kernels, lambda batch, stream: None, [1, BATCH]),
             lambda: device.read(image),
         )
 

@@ -1,13 +1,13 @@
 """What runs a model: TensorRT on a GPU, or ONNX Runtime on the CPU."""
 
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from yolo_trt_ros.detections import Detections
-from yolo_trt_ros.frame import View
+from yolo_trt_ros.frame import Frame, View
 from yolo_trt_ros.model import ModelSpec
 from yolo_trt_ros.selection import Selection
 
@@ -19,8 +19,11 @@ class Backend(Protocol):
     spec: ModelSpec
     max_batch: int
 
+    def decode(self, data: Any) -> Frame:
+        """Decodes a compressed image. Any number of threads may call it, at any time."""
+
     def submit(self, views: Sequence[View], selection: Selection) -> Pending:
-        """Starts on up to `max_batch` views, whose pixels it no longer needs. Call the result to wait for them."""
+        """Starts on up to `max_batch` views, and is done with their pixels. Call the result to wait."""
 
     def infer(self, inputs: NDArray[np.float32]) -> dict[str, NDArray[np.float32]]:
         """The head tensors for up to `max_batch` preprocessed inputs."""

@@ -1,14 +1,16 @@
 """Runs a model on ONNX Runtime: the backend for hosts without a GPU, and the reference for engines."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from yolo_trt_ros.backends import Pending
 from yolo_trt_ros.detections import Detections
-from yolo_trt_ros.frame import View
+from yolo_trt_ros.frame import Frame, View
 from yolo_trt_ros.graph.runtime import open_session
+from yolo_trt_ros.images import decode_image
 from yolo_trt_ros.model import Model
 from yolo_trt_ros.plugins.decode import Tensors, decode
 from yolo_trt_ros.plugins.nms import suppress
@@ -25,6 +27,9 @@ class CpuBackend:
         self._copies = model.fixed_batch or 1
         self._input_name = model.graph.graph.input[0].name
         self._session = open_session(model.graph)
+
+    def decode(self, data: Any) -> Frame:
+        return decode_image(data)
 
     def submit(self, views: Sequence[View], selection: Selection) -> Pending:
         results = [self._detect(view, selection) for view in views]

@@ -75,7 +75,7 @@ def _find_device(gpu_id: int) -> Any:
 
 
 class Device:
-    """A GPU. Use it, and free what it made, inside `with device:`, which turns CUDA's errors into `GpuError`."""
+    """A GPU. Use it, and free what it made, inside `with device:`, where CUDA's errors become `GpuError`."""
 
     def __init__(self, gpu_id: int) -> None:
         self._driver, self._bindings = _libraries()
@@ -180,5 +180,5 @@ def _check(result: tuple[Any, ...]) -> Any:
 
 def _failure(cause: object) -> GpuError:
     return GpuError(
-        f"CUDA failed: {cause}. If memory ran out, free some or lower max_batch; otherwise restart this process."
+        f"CUDA failed: {cause}. If memory ran out, free some or lower max_batch; else restart this process."
     )

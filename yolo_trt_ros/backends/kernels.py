@@ -23,7 +23,7 @@ _MAX_SCORES = 1 << 31
 
 
 class Kernels:
-    """`control` is what may change between launches: the batch's slots, the selection and the wanted classes."""
+    """`control` is what may change between launches: the slots, the selection and the wanted classes."""
 
     def __init__(
         self,

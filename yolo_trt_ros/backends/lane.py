@@ -1,29 +1,19 @@
 """The buffers of one batch in flight."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from yolo_trt_ros.backends.cuda import Device
 from yolo_trt_ros.backends.staging import Geometry, plan_frame
+from yolo_trt_ros.backends.uploader import Piece, Uploader
 from yolo_trt_ros.detections import Detections
 from yolo_trt_ros.frame import Frame
 from yolo_trt_ros.model import InputRecipe
 from yolo_trt_ros.plugins import records
-from yolo_trt_ros.plugins.pixels import Indices
 from yolo_trt_ros.selection import Selection
 
 _ALIGNMENT = 256
-# One piece crosses to the GPU while the next is copied.
-PIECE_BYTES = 1 << 19
-
-
-class Piece(NamedTuple):
-    frame_index: int
-    rows: Indices
-    staged: NDArray[np.uint8]
-    address: int
 
 
 class Lane:
@@ -32,8 +22,10 @@ class Lane:
     The memory for frames grows to the largest batch seen; nothing else is allocated after the start.
     """
 
-    def __init__(self, device: Device, recipe: InputRecipe, control: np.dtype[Any], sleeps: bool) -> None:
-        self._device, self._recipe = device, recipe
+    def __init__(
+        self, device: Device, uploader: Uploader, recipe: InputRecipe, control: np.dtype[Any], sleeps: bool
+    ) -> None:
+        self._device, self._uploader, self._recipe = device, uploader, recipe
         self.done = device.event(sleeps)
         self.uploaded = device.event()
         self.control_bytes, _ = device.pinned(control.itemsize)
@@ -65,9 +57,7 @@ class Lane:
         return changed
 
     def upload(self, frames: list[Frame], stream: Any) -> None:
-        for index, rows, staged, address in self._pieces:
-            frames[index].rows.take(rows, 0, staged, "clip")
-            self._device.upload_async(address, staged, stream)
+        self._uploader.upload(self._pieces, frames, stream)
 
     def results(self, count: int) -> list[Detections]:
         return [
@@ -102,9 +92,6 @@ class Lane:
             own["row_map"], own["pixels"] = base + map_start, base + start
             used += len(own)
             staged = self._host[start : start + len(plan.rows) * step].reshape(-1, step)
-            rows_per_piece = -(-len(staged) // max(1, round(staged.nbytes / PIECE_BYTES)))
-            for first in range(0, len(staged), rows_per_piece):
-                part = slice(first, first + rows_per_piece)
-                self._pieces.append(Piece(index, plan.rows[part], staged[part], base + start + first * step))
+            self._pieces += self._uploader.cut(Piece(index, plan.rows, staged, base + start))
         slots["result"] = self._results_address + records.RESULT.itemsize * np.arange(len(slots))
         self._device.upload_async(base, self._host[: starts[len(plans)]], stream)

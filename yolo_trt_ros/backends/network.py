@@ -8,8 +8,14 @@ from typing import Any
 import numpy as np
 
 from yolo_trt_ros.backends.cuda import Device
-from yolo_trt_ros.engine import Engine
-from yolo_trt_ros.engine.tensorrt_api import is_rtx, load_tensorrt, take_errors, tensorrt_release, trt_logger
+from yolo_trt_ros.engine import Engine, batch_sizes
+from yolo_trt_ros.engine.tensorrt_api import (
+    collected_errors,
+    is_rtx,
+    load_tensorrt,
+    tensorrt_release,
+    trt_logger,
+)
 from yolo_trt_ros.errors import GpuError, ModelError
 from yolo_trt_ros.files import atomic_write
 
@@ -20,20 +26,22 @@ _DIGEST_BYTES = 32
 
 
 class Network:
-    """A captured graph is tied to its context's shapes, so each batch size has a context. They share all memory."""
+    """A captured graph is tied to its context's shapes, so each batch size has one. They share memory."""
 
-    def __init__(self, device: Device, engine: Engine, cache: Path) -> None:
+    def __init__(self, device: Device, engine: Engine, stream: Any, cache: Path) -> None:
         trt = load_tensorrt()
         self._runtime = trt.Runtime(trt_logger())
-        loaded = self._engine = self._runtime.deserialize_cuda_engine(engine.plan)
+        with collected_errors() as errors:
+            loaded = self._engine = self._runtime.deserialize_cuda_engine(engine.plan)
         if loaded is None:
             raise ModelError(
-                f"{tensorrt_release()} cannot load the engine on this {device.gpu.name} ({take_errors()}). "
+                f"{tensorrt_release()} cannot load the engine on this {device.gpu.name} ({errors}). "
                 "Build it again from its source model, on this host."
             )
         names = [loaded.get_tensor_name(index) for index in range(loaded.num_io_tensors)]
         input_name = next(name for name in names if loaded.get_tensor_mode(name) == trt.TensorIOMode.INPUT)
-        self.batch_sizes = _batch_sizes(loaded, input_name)
+        profiles = _profiles_by_batch_size(loaded, input_name)
+        self.batch_sizes = sorted(profiles)
 
         strategy = trt.ExecutionContextAllocationStrategy.USER_MANAGED
         self._compiled = (
@@ -42,16 +50,21 @@ class Network:
         self._scratch = device.zeros((loaded.device_memory_size_v2,), np.uint8)
         self._contexts = {}
         for batch in self.batch_sizes:
-            context = loaded.create_execution_context(self._compiled.config if self._compiled else strategy)
-            if context is None:
-                raise GpuError(f"TensorRT cannot start the engine on this {device.gpu.name}: {take_errors()}")
-            context.set_device_memory(self._scratch.address, loaded.device_memory_size_v2)
-            if not context.set_input_shape(
-                input_name, (batch, 3, engine.spec.recipe.height, engine.spec.recipe.width)
-            ):
-                raise ModelError(
-                    "The engine does not take this input size. Unset input_width and input_height."
+            with collected_errors() as errors:
+                context = loaded.create_execution_context(
+                    self._compiled.config if self._compiled else strategy
                 )
+                shape = (batch, 3, engine.spec.recipe.height, engine.spec.recipe.width)
+                if not (
+                    context
+                    and context.set_optimization_profile_async(profiles[batch], stream.handle)
+                    and context.set_input_shape(input_name, shape)
+                ):
+                    raise GpuError(
+                        f"{tensorrt_release()} cannot start the engine at {shape} on this {device.gpu.name} "
+                        f"({errors}). Check that this release supports the GPU, and that it has memory free."
+                    )
+            context.set_device_memory(self._scratch.address, loaded.device_memory_size_v2)
             self._contexts[batch] = context
 
         self.outputs = {
@@ -63,8 +76,9 @@ class Network:
         self.input = self.outputs.pop(input_name)
 
     def enqueue(self, batch: int, stream: Any) -> None:
-        if not self._contexts[batch].execute_async_v3(stream.handle):
-            raise GpuError(f"TensorRT could not run the engine ({take_errors()}). Restart this process.")
+        with collected_errors() as errors:
+            if not self._contexts[batch].execute_async_v3(stream.handle):
+                raise GpuError(f"TensorRT could not run the engine ({errors}). Restart this process.")
 
     def save_compiled_kernels(self) -> None:
         """Call this once each batch size has run."""
@@ -109,16 +123,18 @@ class _CompiledKernels:
             logger.warning("The next start will be slow too: %s. Set cache_dir to a writable folder.", error)
 
 
-def _batch_sizes(engine: Any, input_name: str) -> list[int]:
-    """The powers of two that the plan takes, and its largest size. A batch is padded up to the next of them."""
-    smallest = largest = engine.get_tensor_shape(input_name)[0]
-    if largest < 0:
-        smallest, _, largest = (shape[0] for shape in engine.get_tensor_profile_shape(input_name, 0))
-    return [size for size in range(smallest, largest + 1) if size == largest or size.bit_count() == 1]
+def _profiles_by_batch_size(engine: Any, input_name: str) -> dict[int, int]:
+    if (fixed := engine.get_tensor_shape(input_name)[0]) > 0:
+        return {fixed: 0}
+    profiles: dict[int, int] = {}
+    for profile in reversed(range(engine.num_optimization_profiles)):
+        smallest, _, largest = (shape[0] for shape in engine.get_tensor_profile_shape(input_name, profile))
+        profiles |= dict.fromkeys(batch_sizes(smallest, largest), profile)
+    return profiles
 
 
 def _dtype(engine: Any, name: str) -> type:
-    kind, layout = engine.get_tensor_dtype(name).name, engine.get_tensor_format(name).name
+    kind, layout = engine.get_tensor_dtype(name).name, engine.get_tensor_format(name, 0).name
     if kind not in _DTYPES or layout != "LINEAR":
         raise ModelError(
             f"The engine's tensor {name!r} is {kind} in {layout} layout, not linear FP32 or FP16. "

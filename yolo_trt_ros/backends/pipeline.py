@@ -10,6 +10,7 @@ from yolo_trt_ros.backends.cuda import Device
 from yolo_trt_ros.backends.kernels import Kernels
 from yolo_trt_ros.backends.lane import Lane
 from yolo_trt_ros.backends.staging import group_by_frame
+from yolo_trt_ros.backends.uploader import Uploader
 from yolo_trt_ros.detections import Detections
 from yolo_trt_ros.frame import View
 from yolo_trt_ros.model import InputRecipe
@@ -28,18 +29,19 @@ class Ticket:
 
 
 class Pipeline:
-    """Two lanes take turns, so that a batch is uploaded while the one before it runs. Use it inside `with device:`."""
+    """Two lanes take turns, so a batch is uploaded while the last one runs. Use it inside `with device:`."""
 
     def __init__(
         self,
         device: Device,
+        stream: Any,
         recipe: InputRecipe,
         kernels: Kernels,
         enqueue_network: Callable[[int, Any], None],
         batch_sizes: Sequence[int],
     ) -> None:
         self._device, self._kernels = device, kernels
-        self.stream, self._upload_stream = device.stream(), device.stream()
+        self.stream, self._upload_stream = stream, device.stream()
 
         def enqueue(batch: int) -> None:
             kernels.enqueue_preprocess(batch, self.stream)
@@ -57,7 +59,8 @@ class Pipeline:
             count: graphs[min(s for s in graphs if s >= count)] for count in range(1, max(graphs) + 1)
         }
         sleeps = min(self._time_one_image() for _ in range(3)) > _LONGEST_SPIN_SECONDS
-        self._lanes = [Lane(device, recipe, kernels.control.dtype, sleeps) for _ in range(2)]
+        uploader = Uploader(device)
+        self._lanes = [Lane(device, uploader, recipe, kernels.control.dtype, sleeps) for _ in range(2)]
         self._controlling: Lane | None = None
         self._busy: dict[Lane, Ticket] = {}
 

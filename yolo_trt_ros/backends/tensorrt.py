@@ -9,12 +9,14 @@ from numpy.typing import NDArray
 
 from yolo_trt_ros.backends import Pending
 from yolo_trt_ros.backends.cuda import Device
+from yolo_trt_ros.backends.jpeg import HardwareJpeg
 from yolo_trt_ros.backends.kernels import Kernels
 from yolo_trt_ros.backends.network import Network
 from yolo_trt_ros.backends.pipeline import Pipeline
 from yolo_trt_ros.detections import Detections
 from yolo_trt_ros.engine import Engine
-from yolo_trt_ros.frame import View
+from yolo_trt_ros.frame import Frame, View
+from yolo_trt_ros.images import decode_image
 from yolo_trt_ros.selection import Selection
 from yolo_trt_ros.settings import Settings
 
@@ -26,14 +28,21 @@ class TensorRTBackend:
         self.spec = engine.spec
         self._device = device = Device(settings.gpu_id)
         with device:
-            network = Network(device, engine, settings.cache_path)
+            stream = device.stream()
+            network = Network(device, engine, stream, settings.cache_path)
             kernels = Kernels(device, self.spec, network.input, network.outputs, settings.cache_path)
-            pipeline = Pipeline(device, self.spec.recipe, kernels, network.enqueue, network.batch_sizes)
+            pipeline = Pipeline(
+                device, stream, self.spec.recipe, kernels, network.enqueue, network.batch_sizes
+            )
             network.save_compiled_kernels()
         self.max_batch = network.batch_sizes[-1]
-        # Only the finalizer owns these, so they are freed in the GPU's context, also if `close` is never called.
+        self._jpeg = HardwareJpeg(device)
+        # The finalizer owns these, so they are freed in the GPU's context even if `close` is never called.
         self._network, self._pipeline = weakref.proxy(network), weakref.proxy(pipeline)
-        self._free = weakref.finalize(self, _free, device, [network, pipeline])
+        self._free = weakref.finalize(self, _free, device, self._jpeg, [network, pipeline])
+
+    def decode(self, data: Any) -> Frame:
+        return decode_image(data, self._jpeg.decode)
 
     def submit(self, views: Sequence[View], selection: Selection) -> Pending:
         with self._device:
@@ -59,8 +68,9 @@ class TensorRTBackend:
         self._free()
 
 
-def _free(device: Device, parts: list[Any]) -> None:
+def _free(device: Device, jpeg: HardwareJpeg, parts: list[Any]) -> None:
     with device:
+        jpeg.close()
         device.drain()
         while parts:
             parts.pop()

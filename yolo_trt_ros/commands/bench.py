@@ -26,6 +26,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     from yolo_trt_ros.detector import Detector
     from yolo_trt_ros.drawing import to_picture
+    from yolo_trt_ros.frame import Frame
     from yolo_trt_ros.images import read_image
     from yolo_trt_ros.timing import frames_per_second, rotating_copies, time_calls
 
@@ -40,7 +41,7 @@ def run(arguments: argparse.Namespace) -> int:
     with terminal_progress() as progress:
         detector = Detector(progress=progress, **given_settings(arguments))
     with detector:
-        frames = rotating_copies(image)
+        frames = [Frame.from_array(copy) for copy in rotating_copies(image)]
         median, p99 = np.percentile(time_calls(detector.detect, frames, arguments.seconds), [50, 99])
         rate = frames_per_second(detector.detect_stream, frames, arguments.seconds, detector.max_batch)
         figures = {

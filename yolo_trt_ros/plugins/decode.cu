@@ -69,10 +69,12 @@ __device__ __forceinline__ float apply(int function, float value) {
 }
 
 __device__ float4 decode_box(const DecodeJob& job, const Items& items, int first, int origin) {
-  float t[4];
-#pragma unroll
+  float t[4] = {};
+  // Not unrolled: few threads get here, so each line of this code is fetched cold.
+#pragma unroll 1
   for (int side = 0; side < 4; side++) {
-    t[side] = job.bins > 1 ? Softmax(items, side * job.bins, job.bins).expected_index() : items[first + side];
+    float item = job.bins > 1 ? Softmax(items, side * job.bins, job.bins).expected_index() : items[first + side];
+    t[0] = t[1], t[1] = t[2], t[2] = t[3], t[3] = item;
   }
   float4 base = ((const float4*)job.priors)[2 * origin], step = ((const float4*)job.priors)[2 * origin + 1];
   if (job.corners) {

@@ -17,10 +17,19 @@ static_assert(sizeof(Box) == KEPT_BYTES, "Python allocates the kept boxes");
 
 __device__ __forceinline__ float square(float value) { return value * value; }
 
-__device__ __forceinline__ float overlap(float4 a, float4 b, float distance_power) {
-  float common = fmaxf(fminf(a.z, b.z) - fmaxf(a.x, b.x), 0.f) * fmaxf(fminf(a.w, b.w) - fmaxf(a.y, b.y), 0.f);
-  if (!(common > 0)) return 0;
-  float iou = common / ((a.z - a.x) * (a.w - a.y) + (b.z - b.x) * (b.w - b.y) - common);
+struct Areas {
+  float common, either;
+
+  __device__ __forceinline__ Areas(float4 a, float4 b) {
+    common = fmaxf(fminf(a.z, b.z) - fmaxf(a.x, b.x), 0.f) * fmaxf(fminf(a.w, b.w) - fmaxf(a.y, b.y), 0.f);
+    either = (a.z - a.x) * (a.w - a.y) + (b.z - b.x) * (b.w - b.y) - common;
+  }
+};
+
+__device__ __noinline__ float overlap(float4 a, float4 b, float distance_power) {
+  Areas areas(a, b);
+  if (!(areas.common > 0)) return 0;
+  float iou = areas.common / areas.either;
   if (distance_power == 0) return iou;
   float distance = square((a.x + a.z - b.x - b.z) / 2) + square((a.y + a.w - b.y - b.w) / 2);
   float diagonal = square(fmaxf(a.z, b.z) - fminf(a.x, b.x)) + square(fmaxf(a.w, b.w) - fminf(a.y, b.y));
@@ -34,7 +43,27 @@ struct Contender {
   float threshold, worst_overlap;
   int room, kept_in_class;
 
-  __device__ __forceinline__ void meet(const Box& kept, const NmsJob& job, const Selection& selection) {
+  __device__ __forceinline__ void meet(const Box* kept, int count, const NmsJob& job, const Selection& selection) {
+    if (job.eta < 1 || job.detections_per_class || job.classes_per_detection > 1) {
+      for (int i = 0; i < count && alive; i++) meet_and_count(kept[i], job, selection);
+      return;
+    }
+    if (!alive || threshold >= 1) return;
+    // The usual rule, where this loop is most of a crowded frame's time. Few pairs need the exact division.
+    const float nearly = 0.99f * threshold;
+#pragma unroll 4
+    for (int i = 0; i < count; i++) {
+      const float4 other = kept[i].xyxy;
+      const Areas areas(other, box.xyxy);
+      bool rival = (kept[i].class_index == box.class_index) | selection.agnostic;
+      if (alive & rival & (areas.common > nearly * areas.either)) {
+        alive = !(overlap(other, box.xyxy, job.distance_power) > threshold);
+      }
+    }
+  }
+
+  // The SSD rules, which depend on how many boxes were kept so far.
+  __device__ __forceinline__ void meet_and_count(const Box& kept, const NmsJob& job, const Selection& selection) {
     bool same_class = kept.class_index == box.class_index;
     if (job.classes_per_detection > 1 && kept.origin == box.origin) {
       box.rides_along = true;
@@ -160,7 +189,7 @@ extern "C" __global__ void __launch_bounds__(NMS_THREADS) nms(NmsJob job) {
     if (job.candidates_per_class) {
       me.alive &= rank_in_class(me.box.class_index, me.alive, tallies) < job.candidates_per_class;
     }
-    for (int i = 0; i < kept_count && me.alive; i++) me.meet(kept[i], job, selection);
+    me.meet(kept, kept_count, job, selection);
 
     // Each warp in turn settles its own candidates, which needs no barrier, then shows the rest what it kept.
     for (int turn = 0; turn * WARP < size && kept_count < most; turn++) {
@@ -172,14 +201,14 @@ extern "C" __global__ void __launch_bounds__(NMS_THREADS) nms(NmsJob job) {
             me.alive = false;
           }
           __syncwarp();
-          if (me.alive) me.meet(fresh[settled], job, selection);
+          me.meet(fresh + settled, 1, job, selection);
         }
         if (lane < settled) kept[kept_count + lane] = fresh[lane];
         if (lane == 0) fresh_count = settled;
       }
       __syncthreads();
       const int settled = fresh_count;
-      for (int i = 0; i < settled && me.alive; i++) me.meet(fresh[i], job, selection);
+      me.meet(fresh, settled, job, selection);
       kept_count += settled;
       __syncthreads();
     }

@@ -1,0 +1,88 @@
+import json
+import subprocess
+import sys
+
+import cv2
+import numpy as np
+import pytest
+from support.colour_model import box_of, paint, write_colour_model
+
+from yolo_trt_ros.cli import main
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Runs a subcommand in a folder with a model and two pictures. Gives the exit code and what was printed."""
+    monkeypatch.chdir(tmp_path)
+    write_colour_model(tmp_path / "model.onnx")
+    (tmp_path / "in/more").mkdir(parents=True)
+    cv2.imwrite("in/a.jpg", paint({(1, 2): "green"}))
+    cv2.imwrite("in/more/a.png", paint({}))
+
+    def run(command, *arguments):
+        code = main([command, "--model", "model.onnx", "--backend", "cpu", *arguments])
+        return code, *capsys.readouterr()
+
+    return run
+
+
+def test_json_is_a_line_for_each_image(run):
+    code, out, _ = run("detect", "--json", "./in/a.jpg", "in/more")
+    first, second = map(json.loads, out.splitlines())
+    assert (code, first["image"], second) == (0, "./in/a.jpg", {"image": "in/more/a.png", "detections": []})
+    (found,) = first["detections"]
+    assert (list(found), found["label"]) == (["label", "class_index", "score", "xyxy"], "green")
+    np.testing.assert_allclose(found["xyxy"], box_of((1, 2)), atol=1)
+
+
+def test_the_table_and_the_pictures(run, tmp_path):
+    code, out, _ = run("detect", "in", "--output", "out")
+    assert code == 0
+    assert "green" in out
+    assert "in/more/a.png: nothing found" in out
+    assert np.abs(cv2.imread("out/a.jpg").astype(int) - cv2.imread("in/a.jpg")).max() > 100
+    assert (tmp_path / "out/more/a.png.jpg").exists()
+
+
+def test_nothing_is_overwritten_unasked_and_an_input_never(run):
+    assert run("detect", "in/a.jpg", "--output", "out")[0] == 0
+    assert "--overwrite" in run("detect", "in/a.jpg", "--output", "out")[2]
+    assert run("detect", "in/a.jpg", "--output", "out", "--overwrite")[0] == 0
+    assert "one of the images" in run("detect", "in/a.jpg", "--output", "in", "--overwrite")[2]
+
+
+def test_a_broken_image_does_not_lose_the_others(run, tmp_path, caplog):
+    (tmp_path / "in/0.jpg").write_text("<html>")
+    code, out, _ = run("detect", "--json", "in")
+    assert (code, len(out.splitlines())) == (1, 2)
+    assert "in/0.jpg" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "message"),
+    [
+        (["detect", "nowhere.jpg"], 1, "nowhere.jpg does not exist"),
+        (["detect", "in", "--confidence-threshold", "25"], 2, "confidence_threshold must be from 0 to 1"),
+        (["detect", "in", "--classes", "gren"], 2, "Did you mean 'green'"),
+        (["bench", "--size", "big"], 2, "WIDTHxHEIGHT"),
+    ],
+)
+def test_faults_give_one_message(run, arguments, code, message):
+    found_code, out, error = run(*arguments)
+    assert (found_code, out, len(error.splitlines())) == (code, "", 1)
+    assert message in error
+
+
+def test_bench_reports_what_it_ran(run):
+    code, out, _ = run("bench", "in/a.jpg", "--size", "1920x1920", "--seconds", "0.05", "--json")
+    figures = json.loads(out)
+    assert (code, figures["frame"], figures["detections"]) == (0, "1920x1920", 1)
+    assert 0 < figures["median_ms"] <= figures["p99_ms"]
+
+
+@pytest.mark.parametrize("command", ["", "detect", "build", "verify", "inspect", "evaluate", "bench"])
+def test_help_loads_nothing_heavy(command):
+    line = [sys.executable, "-X", "importtime", "-m", "yolo_trt_ros.cli", *command.split(), "--help"]
+    done = subprocess.run(line, capture_output=True, text=True, check=True)
+    assert "usage: yolo-trt" in done.stdout
+    assert "numpy" not in done.stderr
