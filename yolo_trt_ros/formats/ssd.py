@@ -129,12 +129,12 @@ class CheckedBuilder(GraphBuilder):
         self, source: Value, kernel: Floats, bias: Floats, size_hw: Sequence[int], **attributes: Any
     ) -> Value:
         """`kernel` is [outputs, inputs of a group, height, width]."""
-        inputs = [source, self.constant(kernel), self.constant(bias)]
+        inputs: list[Value | str] = [source, self.constant(kernel), self.constant(bias)]
         attributes.update(group=source.shape[0] // kernel.shape[1], kernel_shape=kernel.shape[2:])
         return self.node("Conv", inputs, (len(kernel), *size_hw), **attributes)
 
     def before_activation(self, scores: Value, softmax_columns: int | None) -> tuple[Value, Activation]:
-        """The logits of `scores` and their activation, if a head can apply it: to survivors, and in float32."""
+        """The logits of `scores` and their activation, if a head can apply it, which is faster."""
         op, source = "Reshape", scores
         while op == "Reshape":
             op, source = self._origins.get(source, ("", source))

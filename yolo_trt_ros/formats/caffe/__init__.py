@@ -6,7 +6,7 @@ from pathlib import Path
 from yolo_trt_ros.model import Model
 from yolo_trt_ros.settings import Settings
 
-_LAYER = re.compile(rb"^(?:\xef\xbb\xbf)?[ \t]*layers?\s*(?::\s*)?\{", re.MULTILINE)
+_LAYER = re.compile(rb"^[^#\n]*?\blayers?\s*(?::\s*)?\{", re.MULTILINE)
 
 
 def recognises(path: Path, start: bytes) -> bool:

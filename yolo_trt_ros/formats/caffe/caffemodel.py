@@ -42,6 +42,8 @@ class Caffemodel:
                 f"it takes weights of shape {list(shape)}, but {self._path} has {blob.shape.dim[:8]}",
             )
         self.taken += sum(found)
+        # Layers of one name take the same blobs again.
+        need(4 * self.taken <= MAX_WEIGHT_BYTES, f"the layers so far take {self.taken:,} weights, too many")
         what = f"weights in {self._path}"
         return [finite(array, what).reshape(shape) for array, shape in zip(arrays, shapes, strict=True)]
 

@@ -75,7 +75,7 @@ def _test_layers(net: Any, places: list[str], known_types: Collection[str]) -> l
             if layer.type not in known_types:
                 raise ModelError(
                     f"{place}: layer {layer.name!r} has the type {layer.type!r}, which is not supported."
-                    f"{suggest(layer.type, list(known_types))} {REMEDY}"
+                    f"{suggest(layer.type, known_types)} {REMEDY}"
                 )
             layers.append((f"{place}, {layer.type} layer {layer.name!r}", layer))
     return layers

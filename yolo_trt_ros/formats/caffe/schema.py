@@ -43,8 +43,9 @@ _MESSAGES = {
     "pad:uint32* pad_h:uint32 pad_w:uint32 engine:Engine",
     "Power": "power:float=1 scale:float=1 shift:float",
     "PReLU": "channel_shared:bool filler:Filler",
-    "PriorBox": "min_size:float* max_size:float* aspect_ratio:float* flip:bool=true clip:bool variance:float* "
-    "img_size:uint32 img_h:uint32 img_w:uint32 step:float step_h:float step_w:float offset:float=0.5",
+    "PriorBox": "min_size:float* max_size:float* aspect_ratio:float* flip:bool=true clip:bool "
+    "variance:float* img_size:uint32 img_h:uint32 img_w:uint32 step:float step_h:float step_w:float "
+    "offset:float=0.5",
     "ReLU": "negative_slope:float engine:Engine",
     "Reshape": "shape:Shape axis:int32 num_axes:int32=-1",
     "Scale": "axis:int32=1 num_axes:int32=1 bias_term:bool filler:Filler bias_filler:Filler",
@@ -80,8 +81,8 @@ def _describe() -> Any:
     for name, values in _ENUMS.items():
         # Each in a scope of its own, since two enums have a MAX.
         enum = file.message_type.add(name=name).enum_type.add(name="Value")
-        for number, value in enumerate(values.split(), start=name == "CodeType"):
-            enum.value.add(name=value, number=int(number))
+        for number, value in enumerate(values.split()):
+            enum.value.add(name=value, number=number)
     for name, fields in _MESSAGES.items():
         message = file.message_type.add(name=name)
         for index, (field_name, kind, repeats, default, number) in enumerate(_FIELD.findall(fields), 1):

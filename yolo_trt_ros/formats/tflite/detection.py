@@ -29,7 +29,8 @@ def post_process(net: Network, op: Operator) -> tuple[Head, list[Value]]:
     need(count <= MAX_PRIORS, f"its {count:,} anchors pass the limit of {MAX_PRIORS:,}")
     need(
         boxes.shape[:-1] == scores.shape[:-1] == (count,) and boxes.shape[1] >= anchors.shape[1] == 4,
-        f"its boxes {list(boxes.shape)}, scores {list(scores.shape)} and anchors {list(anchors.shape)} differ",
+        f"its boxes {list(boxes.shape)}, scores {list(scores.shape)} "
+        f"and anchors {list(anchors.shape)} do not fit each other",
     )
     columns = scores.shape[1]
     need(columns - classes in (0, 1), f"num_classes is {classes}, but the scores have {columns} columns")

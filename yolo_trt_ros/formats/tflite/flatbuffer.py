@@ -172,7 +172,8 @@ def _tensor(data: bytes, model: Any, table: Any) -> Tensor:
     if stored.nbytes:
         need(
             min(shape, default=1) > 0 and stored.nbytes == math.prod(shape) * dtype.itemsize,
-            f"tensor {name!r} takes {math.prod(shape):,} weights, but has {stored.nbytes // dtype.itemsize:,}",
+            f"tensor {name!r} takes {math.prod(shape):,} weights, "
+            f"but has {stored.nbytes // dtype.itemsize:,}",
         )
         values = np.frombuffer(stored, dtype).reshape(shape)
     quantisation = table.Quantization() if dtype.kind in "iu" else None

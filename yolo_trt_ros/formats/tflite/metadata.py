@@ -34,7 +34,7 @@ def normalisation(metadata: bytes) -> tuple[Floats, Floats] | None:
                 options = Table(metadata, unit.Indirect(unit.Pos + unit.Offset(_slot(_UNIT_OPTIONS))))
                 mean, deviation = (_three_floats(options, field) for field in (_MEAN, _DEVIATION))
                 need(
-                    np.isfinite([mean, deviation, 1 / deviation]).all(),
+                    np.isfinite(mean + deviation + 1 / deviation).all(),
                     "its metadata's mean or std is unusable",
                 )
                 return mean, deviation

@@ -28,8 +28,9 @@ class Activation(NamedTuple):
 
 
 class Network:
-    def __init__(self, graph: CheckedBuilder, image: Tensor) -> None:
+    def __init__(self, graph: CheckedBuilder, image: Tensor, rounds: bool) -> None:
         self.graph = graph
+        self.rounds = rounds
         self.activations = {image: Activation(graph.input, True, image.limits)}
         # The outputs of DEQUANTIZE operators on weights, and those weights.
         self.aliases: dict[Tensor, Tensor] = {}
@@ -79,3 +80,10 @@ class Network:
             return Activation(self.graph.pointwise("Relu", source.value), source.planar, (low, high))
         bounds = (float(bound) for bound in (low, high))
         return Activation(self.graph.pointwise("Clip", source.value, *bounds), source.planar, (low, high))
+
+    def rounded(self, source: Activation, tensor: Tensor) -> Activation:
+        """`source` at the nearest steps of a quantised tensor, if this network rounds."""
+        if not self.rounds or not tensor.scales.size:
+            return source
+        steps = self.graph.pointwise("Round", self.graph.pointwise("Div", source.value, tensor.scales[0]))
+        return source._replace(value=self.graph.pointwise("Mul", steps, tensor.scales[0]))

@@ -10,6 +10,7 @@ import numpy as np
 from yolo_trt_ros.formats.ssd import check_window, inner_axis, need
 from yolo_trt_ros.formats.tflite.flatbuffer import Operator
 from yolo_trt_ros.formats.tflite.network import UNLIMITED, Activation, Limits, Network
+from yolo_trt_ros.formats.tflite.resize import resize
 from yolo_trt_ros.graph.builder import Value
 
 _SAME = 0
@@ -163,30 +164,6 @@ def pad(net: Network, op: Operator) -> Activation:
     before, after = amounts[[0, 3, 1, 2]].T.tolist()
     shape = [sum(sizes) for sizes in zip(before[1:], source.shape, after[1:], strict=True)]
     return Activation(net.graph.node("Pad", [source, net.graph.constant(before + after)], shape), True)
-
-
-def resize(mode: str, net: Network, op: Operator) -> Activation:
-    source, size_hw = net.planar(op.inputs[0]), net.constant(op.inputs[1], 1)
-    need(len(size_hw) == 2 and size_hw.dtype.kind == "i", "its size must be two whole numbers")
-    corners, half_pixel = op.options.get("AlignCorners"), op.options.get("HalfPixelCenters")
-    need(not (corners and half_pixel), "it has both align_corners and half_pixel_centers")
-    shape = (source.shape[0], *size_hw.tolist())
-    # Scales and not sizes, which would fix the batch. ONNX rounds the output's size down.
-    scales = np.float32([1, *shape]) / np.float32([1, *source.shape])
-    short = scales.astype(float) * (1, *source.shape) < (1, *shape)
-    resized = net.graph.node(
-        "Resize",
-        [source, "", net.graph.constant(np.where(short, np.nextafter(scales, np.inf), scales))],
-        shape,
-        mode=mode,
-        coordinate_transformation_mode="align_corners"
-        if corners
-        else "half_pixel"
-        if half_pixel
-        else "asymmetric",
-        nearest_mode="round_prefer_ceil" if corners or half_pixel else "floor",
-    )
-    return Activation(resized, True, _hull(net, op.inputs[:1]))
 
 
 class Rule(NamedTuple):

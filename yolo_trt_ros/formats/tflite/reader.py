@@ -30,7 +30,9 @@ def read_tflite(path: Path, settings: Settings) -> Model:
         )
         need(kinds.count(POST_PROCESS) == 1, f"it does not end in one {POST_PROCESS}, as an SSD does")
         recipe = _recipe(subgraph)
-        net = Network(CheckedBuilder(recipe.width, recipe.height), subgraph.inputs[0])
+        # Narrower floats cannot tell which way TFLite rounds, so there it would only cost time.
+        rounds = settings.precision == "fp32"
+        net = Network(CheckedBuilder(recipe.width, recipe.height), subgraph.inputs[0], rounds)
     for name, size in (("input_width", recipe.width), ("input_height", recipe.height)):
         if getattr(settings, name) not in (None, size):
             raise SettingError(
@@ -84,9 +86,12 @@ def _add_operator(net: Network, op: Operator) -> list[LayerSummary]:
         return []
     fused = op.options.get("FusedActivationFunction", 0)
     need(fused in FUSED_LIMITS, f"its fused activation, number {fused}, is not supported")
-    need(output.dtype.kind == "f" or output.scales.size == 1, "its output is neither float nor quantised")
+    need(
+        output.dtype.kind == "f" or (output.scales.size == 1 and output.scales[0]),
+        "its output is neither float nor quantised",
+    )
     # Converters drop a ReLU6 that the range of a quantised tensor makes redundant.
     result = net.limited(convert(net, op), FUSED_LIMITS[fused], output.limits)
-    net.activations[output] = result
+    net.activations[output] = result if op.kind == "RESHAPE" else net.rounded(result, output)
     is_weights = [tensor for tensor in constants if tensor.dtype.kind == "f" or tensor.scales.size]
     return [LayerSummary(output.name, op.kind, result.shape, sum(int(np.prod(w.shape)) for w in is_weights))]

@@ -1,0 +1,52 @@
+"""TFLite's two resize operators."""
+
+import numpy as np
+
+from yolo_trt_ros.formats.ssd import CheckedBuilder, Floats, need
+from yolo_trt_ros.formats.tflite.flatbuffer import Operator
+from yolo_trt_ros.formats.tflite.network import Activation, Network
+from yolo_trt_ros.graph.builder import Value
+from yolo_trt_ros.settings import MAX_INPUT_SIDE
+
+
+def resize(mode: str, net: Network, op: Operator) -> Activation:
+    source, size_hw = net.planar(op.inputs[0]), net.constant(op.inputs[1], 1)
+    need(
+        len(size_hw) == 2
+        and size_hw.dtype.kind == "i"
+        and 0 < min(size_hw) <= max(size_hw) <= MAX_INPUT_SIDE,
+        f"its size must be two whole numbers from 1 to {MAX_INPUT_SIDE}",
+    )
+    corners, half_pixel = op.options.get("AlignCorners"), op.options.get("HalfPixelCenters")
+    need(not (corners and half_pixel), "it has both align_corners and half_pixel_centers")
+    shape = (source.shape[0], *size_hw.tolist())
+    if corners or (size_hw % source.shape[1:]).any():
+        # Runtimes round such positions in different ways, so they are worked out here.
+        for axis in (1, 2):
+            positions = _positions(source.shape[axis], shape[axis], bool(corners), bool(half_pixel))
+            source = _sample(net.graph, source, axis, positions, mode, bool(corners or half_pixel))
+    else:
+        scales = net.graph.constant(np.divide((1, *shape), (1, *source.shape)))
+        origin = "half_pixel" if half_pixel and mode == "linear" else "asymmetric"
+        attributes = {"mode": mode, "coordinate_transformation_mode": origin, "nearest_mode": "floor"}
+        source = net.graph.node("Resize", [source, "", scales], shape, **attributes)
+    return Activation(source, True, net.activation(op.inputs[0]).limits)
+
+
+def _positions(old: int, new: int, corners: bool, half_pixel: bool) -> Floats:
+    """Where each new cell lies among the old ones, in float32 as TFLite has it."""
+    ratio = np.float32((old - 1) / (new - 1) if corners and new > 1 else old / new)
+    shift = np.float32(half_pixel / 2)
+    return ((np.arange(new, dtype=np.float32) + shift) * ratio - shift).clip(0, old - 1)
+
+
+def _sample(graph: CheckedBuilder, source: Value, axis: int, at: Floats, mode: str, rounds: bool) -> Value:
+    def take(cells: Floats) -> Value:
+        shape = (*source.shape[:axis], len(at), *source.shape[axis + 1 :])
+        return graph.node("Gather", [source, graph.constant(cells.astype(np.int64))], shape, axis=axis + 1)
+
+    if mode == "nearest":
+        return take(at + rounds / 2)
+    share = (at % 1).reshape((-1, 1) if axis == 1 else -1)
+    parts = graph.pointwise("Mul", take(at), 1 - share), graph.pointwise("Mul", take(np.ceil(at)), share)
+    return graph.pointwise("Add", *parts)
