@@ -94,6 +94,22 @@ def test_an_object_that_stands_on_the_floor(shape, growth):
     np.testing.assert_allclose(find(scene, [box]).centers, [(0.5, 0.4, 2.5)], atol=0.02)
 
 
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_floor_that_recedes_through_the_box(shape):
+    random = np.random.default_rng(0)
+    for z in np.linspace(1, 2, 10):
+        scene = room(floor=0.3)
+        box = place(scene, (0.1, 0.23, z), (0.14, 0.14), shape)
+        spoil(scene, random, holes=0.1)
+        np.testing.assert_allclose(find(scene, [box]).centers, [(0.1, 0.23, z)], atol=0.02)
+
+
+def test_an_object_between_two_at_its_distance():
+    scene = room()
+    boxes = [place(scene, (x, 0, 3), (0.5, 1.6), "disc") for x in (-0.45, 0, 0.45)]
+    np.testing.assert_allclose(find(scene, boxes).centers[:, 2], 3, atol=0.02)
+
+
 @pytest.mark.parametrize(("center", "extent"), [((0, 0, 1.5), (0.1, 3)), ((0, 0.3, 1.5), (3, 0.5))])
 def test_a_post_or_a_counter_in_front_is_not_the_object(center, extent):
     scene = room()
