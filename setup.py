@@ -41,6 +41,9 @@ setup(
         "evaluate": EVALUATE,
         "cluster": EVALUATE + CLUSTER,
         "tracking": TRACKING,
+        # Only where the system has no OpenCV. The tests need the Darknet and Caffe readers that 5 lacks.
+        "video": ["opencv-python-headless>=4.10,<5"],
+        "rtx": ["tensorrt-rtx==1.7.*"],
         "test": [
             *EVALUATE,
             *CLUSTER,
@@ -48,13 +51,11 @@ setup(
             "ai-edge-litert",
             "hypothesis",
             "mypy",
-            "opencv-python-headless>=4.10,<5",
             "pycocotools",
             "pytest",
             "pytest-timeout",
             "ruff",
             "scikit-image",
-            "tensorrt-rtx==1.7.*",
             "types-PyYAML",
         ],
     },

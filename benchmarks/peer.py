@@ -17,7 +17,7 @@ from yolo_trt_ros.settings import Settings
 
 
 def stock_engine(onnx_path):
-    """The whole export in FP16 with default builder options, as Ultralytics stores it: a length, JSON, the plan."""
+    """The whole export in FP16, with default options, in Ultralytics' file: a length, JSON, the plan."""
     source = Path(onnx_path).read_bytes()
     key = hashlib.sha256(source + f"{load_tensorrt().__version__} {describe_gpu(0)}".encode()).hexdigest()[
         :16

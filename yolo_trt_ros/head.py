@@ -83,7 +83,7 @@ class Head:
 
     The `background` column is never reported; it may be one past the last class. A candidate is reported
     under its `classes_per_box` best classes. If the model's own suppression is agnostic, those stand or
-    fall together and count as one detection. With `boxes_per_class`, class `c` has box items `4c` to `4c + 3`.
+    fall together and count as one detection. With `boxes_per_class`, class `c`'s box items start at `4c`.
     """
 
     levels: tuple[Level, ...]

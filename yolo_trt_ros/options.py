@@ -36,9 +36,12 @@ class Option:
         if not self.many:
             return self._coerce_one(name, value)
         if isinstance(value, str):
-            value = [item.strip() for item in value.strip("[] ").split(",")]
-        items = value if isinstance(value, Iterable) else [value]
-        return tuple(self._coerce_one(name, item) for item in items if item != "") or self.default
+            value = [item.strip() for item in value.strip("[], ").split(",")]
+        items = list(value) if isinstance(value, Iterable) else [value]
+        # ROS cannot pass an empty list, so [""] stands for one.
+        if all(item == "" for item in items):
+            return self.default
+        return tuple(self._coerce_one(name, item) for item in items)
 
     def _coerce_one(self, name: str, value: Any) -> Any:
         try:

@@ -95,7 +95,7 @@ class Settings(Record):
     nms_threshold: float | None = option(
         float,
         None,
-        f"The IoU above which the weaker of two boxes goes. Unset: the model's own, else {DEFAULT_NMS_THRESHOLD}.",
+        f"The IoU above which the weaker box goes. Unset: the model's own, else {DEFAULT_NMS_THRESHOLD}.",
         LIVE,
         bounds=(0, 1),
     )
@@ -132,7 +132,7 @@ class Settings(Record):
             raise SettingError("scale must not be 0, which erases the image. Use 1 for no scaling.")
         if not all(1 <= side <= MAX_TILES_PER_SIDE for side in self.tile_grid):
             raise SettingError(
-                f"tiles must be COLUMNSxROWS, each from 1 to {MAX_TILES_PER_SIDE} (3x2, say), not {self.tiles!r}."
+                f"tiles must be COLUMNSxROWS, each from 1 to {MAX_TILES_PER_SIDE} (3x2), not {self.tiles!r}."
             )
 
     @property

@@ -12,7 +12,7 @@ from yolo_trt_ros.cli import main
 
 @pytest.fixture
 def run(tmp_path, monkeypatch, capsys):
-    """Runs a subcommand in a folder with a model and two pictures. Gives the exit code and what was printed."""
+    """Runs a subcommand in a folder with a model and two pictures. Gives the exit code and the output."""
     monkeypatch.chdir(tmp_path)
     write_colour_model(tmp_path / "model.onnx")
     (tmp_path / "in/more").mkdir(parents=True)

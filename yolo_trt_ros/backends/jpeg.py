@@ -33,7 +33,7 @@ class HardwareJpeg:
         self._resources = ExitStack()
 
     def decode(self, data: Any, width: int, height: int) -> NDArray[np.uint8] | None:
-        """BGR pixels, or None for an image that is left to the CPU, which also says what is wrong with one."""
+        """BGR pixels, or None to leave the image to the CPU, which also says what is wrong with one."""
         if width * height < _FROM_PIXELS:
             return None
         with self._lock:

@@ -72,7 +72,7 @@ def _gather_session(threads: int) -> Any:
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    # Spinning would save 0.1 ms on frames that follow at once, and take these cores from the rest of the robot.
+    # Spinning would save 0.1 ms on frames that follow at once, but a robot needs its cores.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     model = onnx.parser.parse_model(_GATHER).SerializeToString()
     return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])

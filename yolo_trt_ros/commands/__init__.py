@@ -1,1 +1,1 @@
-"""The subcommands of `yolo-trt`. Each module has `add_arguments` and `run`, and imports heavy things in `run`."""
+"""The subcommands of `yolo-trt`. Each has `add_arguments` and `run`, which does the heavy imports."""

@@ -14,7 +14,7 @@ Tensors = Mapping[str, NDArray[Any]]
 
 
 class Candidates(NamedTuple):
-    """Boxes in input pixels, best first; equal scores go by `origins`, their places in the head, then by class."""
+    """Boxes in input pixels, best first. Ties go by `origins`, the places in the head, then by class."""
 
     xyxy: Floats
     scores: Floats
