@@ -45,18 +45,11 @@ def _canonical(name: str) -> str:
 
 def match_names(these: Sequence[str], those: Sequence[str]) -> list[int]:
     """For each of these names its place among those: the same, else spelt alike, else a synonym."""
-    spellings = (str, _plain, _canonical)
-    tables = [{spell(name): place for place, name in enumerate(those)} for spell in spellings]
+    same = {name: place for place, name in enumerate(those)}
+    alike = {_plain(name): place for place, name in enumerate(those)}
+    synonyms = {_canonical(name): place for place, name in enumerate(those)}
     return [
-        next(
-            (
-                table[spell(name)]
-                for spell, table in zip(spellings, tables, strict=True)
-                if spell(name) in table
-            ),
-            UNSCORED,
-        )
-        for name in these
+        same.get(name, alike.get(_plain(name), synonyms.get(_canonical(name), UNSCORED))) for name in these
     ]
 
 

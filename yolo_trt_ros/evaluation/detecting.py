@@ -3,14 +3,17 @@
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from yolo_trt_ros.backends.cuda import has_nvidia_gpu
 from yolo_trt_ros.detections import Detections
 from yolo_trt_ros.detector import Detector
 from yolo_trt_ros.evaluation.request import SCORING_MAX_DETECTIONS, SCORING_NMS_THRESHOLD, Request
 from yolo_trt_ros.evaluation.run import NO_TRACK, Notes, Run, RunBuilder
+from yolo_trt_ros.formats.content import is_engine, read_start
 from yolo_trt_ros.frame import Frame
 from yolo_trt_ros.progress import Progress, ignore_progress
 from yolo_trt_ros.settings import MAX_BATCH, MAX_DETECTIONS, Settings
@@ -30,8 +33,7 @@ def open_detector(request: Request, progress: Progress = ignore_progress) -> Det
     chosen: dict[str, Any] = {
         "confidence_threshold": min(lowest, LOW_CONFIDENCE) if request.tracking else lowest
     }
-    # An engine that is there already keeps the batch that it was built for.
-    if settings.max_batch is None and settings.engine is None and settings.build_if_missing:
+    if settings.max_batch is None and _gains_from_a_batch(settings):
         chosen["max_batch"] = min(max(_BATCH, views), MAX_BATCH)
     detector = Detector(settings, progress=progress, **chosen)
     if request.ground_truth:
@@ -41,6 +43,14 @@ def open_detector(request: Request, progress: Progress = ignore_progress) -> Det
         if settings.max_detections is None and own.max_detections is None:
             detector.update(max_detections=min(SCORING_MAX_DETECTIONS * views, MAX_DETECTIONS))
     return detector
+
+
+def _gains_from_a_batch(settings: Settings) -> bool:
+    """A batch is no faster on a CPU, and an engine that the user has built keeps its own."""
+    if settings.backend == "cpu" or settings.engine or not settings.build_if_missing or not has_nvidia_gpu():
+        return False
+    model = Path(settings.model).expanduser()
+    return not (model.is_file() and is_engine(read_start(model, "model")))
 
 
 def wanted_classes(detector: Detector) -> list[int] | None:
@@ -87,7 +97,7 @@ def _tracking(lowest: float, working: float) -> Callable[[Detections, Sample], D
         tracked = tracker.update(seen, sample.stamp_ns / NANOSECONDS, working)
         kept = detections[detections.scores >= np.float32(lowest)]
         kept.track_ids = np.full(len(kept), NO_TRACK, np.int64)
-        kept.track_ids[kept.scores >= np.float32(working)] = tracked.track_ids
+        kept.track_ids[kept.scores >= np.float32(working)] = np.asarray(tracked.track_ids)
         return kept
 
     return track

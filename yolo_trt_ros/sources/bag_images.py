@@ -18,7 +18,10 @@ class BagSource(Source):
 
     def __init__(self, path: Path, topic: str | None = None) -> None:
         self.bag = Bag(path)
-        topic = self.bag.pick_topic((IMAGE, COMPRESSED_IMAGE), topic, "image", "--topic")
+        topic = self.bag.pick_topic(
+            (IMAGE, COMPRESSED_IMAGE), topic, "image", "--topic (topic:= in a launch)"
+        )
+        self.type = IMAGE if (topic, IMAGE) in self.bag.counts else COMPRESSED_IMAGE
         super().__init__(path, self.bag.count(topic), topic)
         self.files = self.bag.files
         self.warnings = self.bag.warnings

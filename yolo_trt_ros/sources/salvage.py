@@ -25,6 +25,7 @@ ROS1_MAGIC = b"#ROSBAG V2.0\n"
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _MCAP_MAGIC = b"\x89MCAP0\r\n"
 _SQLITE_MAGIC = b"SQLite format 3\0"
+_UNWRITTEN = bytes(32)
 
 _DECOMPRESSORS: dict[bytes, Callable[[bytes], bytes]] = {
     b"": bytes,
@@ -54,6 +55,20 @@ Damaged = Callable[[], None]
 
 def scan(path: Path, damaged: Damaged) -> Iterator[Message]:
     """Every message that is whole, with its log time. Calls `damaged` if something else is found."""
+    held: list[Message] = []
+
+    def on_damage() -> None:
+        # Blocks that never reached the disk read as zeros, and can make the last message look whole.
+        held[:] = [message for message in held if not message[2].endswith(_UNWRITTEN)]
+        damaged()
+
+    for message in _scan(path, on_damage):
+        yield from held
+        held[:] = [message]
+    yield from held
+
+
+def _scan(path: Path, damaged: Damaged) -> Iterator[Message]:
     scanners = {_MCAP_MAGIC: _scan_mcap, ROS1_MAGIC: _scan_ros1, _SQLITE_MAGIC: _scan_sqlite}
     with path.open("rb") as file:
         start = file.read(len(_SQLITE_MAGIC))

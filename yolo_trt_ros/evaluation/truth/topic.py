@@ -36,7 +36,8 @@ def read_topic(
         )
     names = names or (_published_names(places[0][0]) if use_label_info else ())
     reader = _Reader(names)
-    frames, warnings = [], []
+    frames: list[Labelled] = []
+    warnings = []
     for bag, source in places:
         flag = f"{option}-topic" if source is None else option
         frames += reader.read(bag, bag.pick_topic((DETECTIONS,), topic, "Detection2DArray", flag), source)

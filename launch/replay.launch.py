@@ -1,0 +1,74 @@
+"""Plays a bag into a detector and records its answers: ros2 launch yolo_trt_ros replay.launch.py bag:=...
+
+With `model`, `engine` or `params_file`, it starts the detector too. Otherwise it uses one that is running.
+"""
+
+from launch.actions import DeclareLaunchArgument, OpaqueFunction, Shutdown
+from launch_ros.actions import Node
+from launch_ros.parameter_descriptions import ParameterValue
+
+from launch import LaunchDescription
+from yolo_trt_ros.errors import SettingError
+from yolo_trt_ros.ros.launching import DETECTOR_OPTIONS, declare_arguments, fail_with_node, node_parameters
+from yolo_trt_ros.ros.replay_frames import open_bag
+from yolo_trt_ros.ros.replay_settings import ReplaySettings
+from yolo_trt_ros.ros.topics import COMPRESSED
+from yolo_trt_ros.sources.message_types import IMAGE
+
+REPLAY_OPTIONS = ReplaySettings.options()
+
+
+def end_with_node(event, context):
+    fail_with_node(event, context)
+    return [] if context.is_shutdown else [Shutdown(reason=f"{event.process_name} has ended")]
+
+
+def node(executable, context, parameters, **details):
+    return Node(
+        package="yolo_trt_ros",
+        executable=executable,
+        namespace=context.launch_configurations["namespace"] or None,
+        parameters=[parameters],
+        on_exit=end_with_node,
+        output="screen",
+        **details,
+    )
+
+
+def start(context):
+    given = {name: text for name, text in context.launch_configurations.items() if text}
+    settings = ReplaySettings(**{name: given[name] for name in REPLAY_OPTIONS if name in given})
+    source = open_bag(settings)
+    replay = {name: value for name, value in vars(settings).items() if value is not None}
+    nodes = []
+    if given.keys() & {"model", "engine", "params_file"}:
+        # The detector tells the type by the name, and must not hear a live camera.
+        replay.setdefault("image_topic", "replay/image" + ("" if source.type == IMAGE else COMPRESSED))
+        wiring = {
+            "image_topics": [replay["image_topic"]],
+            "detection_topics": [settings.detection_topic],
+            "depth_topics": "",
+            "camera_info_topics": "",
+            "use_sim_time": True,
+            "autostart": True,
+        }
+        parameters = node_parameters(context, DETECTOR_OPTIONS) | literally(wiring)
+        nodes.append(node("detector_node", context, parameters, name=given["detector_name"]))
+    elif unused := sorted(given.keys() & DETECTOR_OPTIONS.keys() - {"use_sim_time"}):
+        raise SettingError(f"{unused[0]} is for a detector that this launch starts. Give model:= too.")
+    return [*nodes, node("replay_node", context, literally(replay))]
+
+
+def literally(values):
+    return {name: ParameterValue(value) for name, value in values.items()}
+
+
+def generate_launch_description():
+    own = [
+        DeclareLaunchArgument(name, default_value=str(option.default or ""), description=option.help)
+        for name, option in REPLAY_OPTIONS.items()
+    ]
+    shared = [
+        argument for argument in declare_arguments(DETECTOR_OPTIONS) if argument.name not in REPLAY_OPTIONS
+    ]
+    return LaunchDescription([*own, *shared, OpaqueFunction(function=start)])
