@@ -47,7 +47,7 @@ def write_random_weights(cfg: Path, weights: Path, seed: int = 0) -> None:
         for layer, section, following in zip(network.summaries, sections, sections[1:], strict=False):
             is_last = following.kind in ("yolo", "region")
             gain = 1.6 if section.text("activation", "") == "swish" else 1.4
-            gain = 0.5 if is_last or following.kind == "shortcut" else gain
+            gain = 0.3 if is_last or following.kind == "shortcut" else gain
             left = layer.weights
             while left:
                 request = next(requests)

@@ -58,6 +58,7 @@ def cfg(tmp_path):
         ("filters=8", "filters=2000000000", "too large: it asks for 90,000,000,014 weights"),
         ("[yolo]", "[upsample]\nstride=100000\n[yolo]", "too large.*values in one tensor"),
         ("[yolo]", "[upsample]\nstride=100\n[yolo]", "too large.*candidate boxes"),
+        ("[yolo]", "[upsample]\nstride=2000000000\n" * 999 + "[yolo]", "too large for any memory"),
         ("[yolo]", "[dropout]\n" * 5000 + "[yolo]", "sections; the limit is 4,096"),
         ("[yolo]", "[yolo]" + "\n" * 2**20, "over 1 MiB"),
     ],

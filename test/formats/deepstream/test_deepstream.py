@@ -97,6 +97,10 @@ LAYERS = {
     "maxpool 2/2": ("[maxpool] size=2 stride=2", lambda w, x: max_pool(x, 2, 2, 0, 0)),
     "maxpool_up": ("[maxpool_up] size=3 stride=2", lambda w, x: max_pool(x, 3, 2, 1, 2)),
     "reorg": ("[reorg] [softmax] axes=1", lambda w, x: softmax(focus(x), 1)),
+    "YOLOv2's reorg": (
+        "[reorg] stride=2",
+        lambda w, x: x.reshape(2, 8, 2, 12, 2).transpose(2, 4, 0, 1, 3).reshape(32, 4, 6),
+    ),
     "reorg fused": (f"[reorg] {conv(6, 3)}", lambda w, x: w.conv(focus(x), 6, 3, bias=True)),
     "shuffle in order": (
         "[shuffle] transpose2=1,0,2 reshape=w,-1,2 transpose1=2,0,1",

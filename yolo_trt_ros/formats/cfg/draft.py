@@ -70,7 +70,10 @@ class Draft:
         with blame(place):
             yield
             output = self.outputs[index]
-            shape = output.shape if output else self.summaries[-1].shape
+            shape = output.shape if output else (self.summaries[-1].shape if index else ())
+            # The real limits come later; this one keeps the arithmetic on shapes small.
+            if math.prod(shape) > 2**63:
+                raise LayerError("its output is too large for any memory. Check the filters and strides.")
         self.summaries.append(LayerSummary(str(index), kind, shape, self.weights.taken - taken))
 
     def earlier(self, index: int) -> Tensor | Weights | None:

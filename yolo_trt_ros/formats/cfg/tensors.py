@@ -25,10 +25,10 @@ class Weights:
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
-    """An ONNX node's output, with its shape for one image. Inputs of other kinds are constants."""
+    """An ONNX node's output, with its shape for one image. Inputs are tensors, `Weights` or constants."""
 
     op: str
-    inputs: Sequence["Tensor | Weights | Any"] = field(repr=False)
+    inputs: Sequence[Any] = field(repr=False)
     shape: Shape
     attributes: dict[str, Any] = field(default_factory=dict)
     # If this is a Focus slicing: the tensor that was sliced.

@@ -109,8 +109,8 @@ def _maxpool(network: Network, section: Section) -> Tensor:
 
 
 def _reorg(network: Network, section: Section) -> Tensor:
-    # YOLOv2's has a stride, and the converters write none.
-    if "stride" in section.values:
+    """YOLOv2's has a stride and comes late. The Focus slicing of the other families comes first."""
+    if "stride" in section.values and network.outputs:
         return layers.darknet_reorg(network.tensor(), section.integer("stride"))
     return layers.focus(network.tensor())
 

@@ -1,6 +1,6 @@
 """Reads DeepStream-Yolo's cfg and wts. It goes by content where DeepStream-Yolo goes by the file's name."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from yolo_trt_ros.errors import ModelError, SettingError
 from yolo_trt_ros.formats.cfg.draft import assemble, input_size
 from yolo_trt_ros.formats.cfg.sections import Section, read_sections
 from yolo_trt_ros.formats.cfg.weights import NamedArrays, read_hex, required, stream_of
-from yolo_trt_ros.formats.darknet.network import Network, add_sections
+from yolo_trt_ros.formats.darknet.network import Layer, Network, add_sections
 from yolo_trt_ros.formats.deepstream import heads
 from yolo_trt_ros.formats.deepstream.network import SECTIONS
 from yolo_trt_ros.model import InputRecipe, Model
@@ -22,6 +22,7 @@ class Family(NamedTuple):
 
     epsilon: float
     recipe: InputRecipe = InputRecipe(0, 0)
+    sections: Mapping[str, Layer] = {}
 
 
 _IMAGENET = InputRecipe(0, 0, mean=(123.675, 116.28, 103.53), scale=(1 / 58.395, 1 / 57.12, 1 / 57.375))
@@ -31,7 +32,7 @@ FAMILIES = {
     "yolov6": Family(1e-3),
     "yolov7": Family(1e-3),
     "yolov8": Family(1e-3),
-    "yolor": Family(1e-4),
+    "yolor": Family(1e-4, sections={"yolo": heads.yolor}),
     "yolox": Family(1e-3, InputRecipe(0, 0, "bgr", scale=(1, 1, 1), fit="pad")),
     "yolox-legacy": Family(1e-3, replace(_IMAGENET, fit="pad")),
     "ppyoloe": Family(1e-5, replace(_IMAGENET, fit="stretch")),
@@ -51,7 +52,7 @@ def read_model(path: Path, weights: Path | None, settings: Settings) -> Model:
         )
     name = _family(path, sections, arrays, settings)
     family, new_stream = FAMILIES[name], stream_of(weights, arrays)
-    table = {**SECTIONS, "yolo": heads.yolor} if name == "yolor" else SECTIONS
+    table = {**SECTIONS, **family.sections}
 
     def sketch(size: Size) -> Network:
         network = Network(size, new_stream(), epsilon=settings.batch_norm_epsilon or family.epsilon)

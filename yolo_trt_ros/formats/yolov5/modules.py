@@ -145,15 +145,27 @@ def _detect(at: Scope, module: Module, *sources: Tensor) -> None:
         at.draft.add_head(squared_head(module.classes), at.draft.anchor_scale(x, pixels, module.classes, 2))
 
 
+def _focus(at: Scope, module: Module, x: Tensor) -> Tensor:
+    return _conv(at / "conv", module, layers.focus(x))
+
+
+def _concat(at: Scope, module: Module, *parts: Tensor) -> Tensor:
+    return layers.concat(parts)
+
+
+def _upsample(at: Scope, module: Module, x: Tensor) -> Tensor:
+    return layers.upsample(x, module.stride)
+
+
 MODULES: dict[str, Callable[..., Tensor | None]] = {
     "Conv": _conv,
-    "Focus": lambda at, module, x: _conv(at / "conv", module, layers.focus(x)),
+    "Focus": _focus,
     "C3": _c3,
     "BottleneckCSP": _bottleneck_csp,
     "SPP": _spp,
     "SPPF": _spp,
-    "nn.Upsample": lambda at, module, x: layers.upsample(x, module.stride),
-    "Concat": lambda at, module, *parts: layers.concat(parts),
+    "nn.Upsample": _upsample,
+    "Concat": _concat,
     "Detect": _detect,
 }
 
