@@ -45,7 +45,7 @@ from sensor_msgs.msg import Image  # noqa: E402
 from vision_msgs.msg import Detection2DArray  # noqa: E402
 
 # Only a failing test waits this long; a loaded machine, or an engine's build, may need much of it.
-PATIENCE = 120.0
+PATIENCE = float(os.environ.get("YOLO_TRT_TEST_PATIENCE", 120))
 DETECTOR, BUILDER = "yolo_trt_ros.ros.detector_node", "yolo_trt_ros.ros.engine_builder_node"
 
 _seconds = itertools.count(1000)
@@ -213,9 +213,9 @@ class Probe:
     def wait_for_state(self, state, node="detector"):
         self.until(lambda: self.state(node) == state or self.spin(0.05), f"the state {state}")
 
-    def transition(self, label, node="detector"):
+    def transition(self, label_or_id, node="detector"):
         request = ChangeState.Request()
-        request.transition.label = label
+        setattr(request.transition, "label" if isinstance(label_or_id, str) else "id", label_or_id)
         return self.call(ChangeState, f"{node}/change_state", request).success
 
     def set(self, name, value, node="detector"):
@@ -237,15 +237,18 @@ class Probe:
         name = f"{self.namespace[1:]}/{node}: {subject}"
         self._statuses.pop(name, None)
 
+        seen = []
+
         def latest():
-            status = self._statuses.get(name)
+            if status := self._statuses.pop(name, None):
+                seen.append(status)
             values = status and {item.key: item.value for item in status.values}
             return status and when(status, values) and (status, values)
 
         try:
             return self.until(latest, f"a status of {name}")
         except AssertionError as error:
-            raise AssertionError(f"{error}; the last was {self._statuses.get(name)}") from None
+            raise AssertionError(f"{error}; the last was {seen[-1:]}") from None
 
     def watch_diagnostics(self):
         def keep(message):
@@ -271,7 +274,7 @@ class Camera:
         )
 
     def connect(self, message):
-        """Sends a good frame until one is answered, since each end of a DDS link learns of the other alone."""
+        """Sends a good frame until one is answered: each end of a DDS link finds the other alone."""
 
         def answered():
             self.publisher.publish(stamped(message, frame_id=message.header.frame_id))

@@ -50,7 +50,9 @@ def _no_publisher(source: Input, setting: str, wanted: str) -> str:
     published = [
         name
         for name, types in source.node.get_topic_names_and_types()
-        if kinds.intersection(types) and _published_by_others(source, name)
+        if kinds.intersection(types)
+        and not name.endswith("/debug_image")
+        and source.node.count_publishers(name)
     ]
     if source.name + COMPRESSED in published:
         return (
@@ -74,11 +76,6 @@ def _wrong_type(publisher: Any, setting: str, wanted: str) -> str:
     if setting == "image_topics" and publisher.topic_type in (_IMAGE, _COMPRESSED_IMAGE):
         remedy = f"A name is taken for CompressedImage if it ends in {COMPRESSED}: remap the camera's topic."
     return f"Wrong type: {_node_of(publisher)} publishes {publisher.topic_type}, not {wanted}. {remedy}"
-
-
-def _published_by_others(source: Input, topic: str) -> bool:
-    own_name = source.node.get_fully_qualified_name()
-    return any(_node_of(each) != own_name for each in source.node.get_publishers_info_by_topic(topic))
 
 
 def _node_of(publisher: Any) -> str:

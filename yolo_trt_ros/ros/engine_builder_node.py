@@ -12,7 +12,8 @@ def _make_node(lifetime: process.Lifetime) -> process.Program:
 
 
 def main() -> int:
-    return process.run(_make_node)
+    # Not 0, which tells a script that the engine exists.
+    return process.run(_make_node, code_on_signal=130)
 
 
 if __name__ == "__main__":

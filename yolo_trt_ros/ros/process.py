@@ -61,11 +61,11 @@ class Program(Protocol):
     def destroy_node(self) -> Any: ...
 
 
-def run(make_node: Callable[[Lifetime], Program]) -> int:
-    """Runs a node until it ends its lifetime or a signal comes, which is exit code 0."""
+def run(make_node: Callable[[Lifetime], Program], code_on_signal: int = 0) -> int:
+    """Runs a node until it ends its lifetime or a signal comes. Returns the exit code."""
     lifetime = Lifetime()
     for number in _STOP_SIGNALS:
-        signal.signal(number, lambda *_: lifetime.end(0))
+        signal.signal(number, lambda *_: lifetime.end(code_on_signal))
     tune_allocator()
     sys.setswitchinterval(_GIL_SWITCH_SECONDS)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its idle threads spin.

@@ -1,0 +1,82 @@
+"""The launch files under the real `ros2 launch`, with this checkout standing as the installed package."""
+
+import os
+import shutil
+import sys
+
+import pytest
+from support.colour_model import paint
+from support.data import ROOT
+from support.ros import BUILDER, DETECTOR, Program, class_ids, image_message, write_params
+
+pytest.importorskip("launch_ros", reason="needs launch_ros")
+pytest.importorskip("ros2launch", reason="needs ros2 launch")
+
+
+@pytest.fixture
+def launch(tmp_path):
+    prefix = tmp_path / "install"
+    shutil.copytree(ROOT / "launch", prefix / "share/yolo_trt_ros/launch")
+    files = {"share/ament_index/resource_index/packages/yolo_trt_ros": ""}
+    for module in (DETECTOR, BUILDER):
+        files[f"lib/yolo_trt_ros/{module.rpartition('.')[2]}"] = (
+            f'#!/bin/sh\nexec "{sys.executable}" -m {module} "$@"\n'
+        )
+    for name, text in files.items():
+        (prefix / name).parent.mkdir(parents=True, exist_ok=True)
+        (prefix / name).write_text(text)
+        (prefix / name).chmod(0o755)
+
+    def start(file, **arguments):
+        ros2 = [sys.executable, "-c", "import sys, ros2cli.cli; sys.exit(ros2cli.cli.main())"]
+        given = [f"{name}:={value}" for name, value in arguments.items()]
+        return Program(
+            [*ros2, "launch", "--noninteractive", "yolo_trt_ros", file, *given],
+            AMENT_PREFIX_PATH=f"{prefix}:{os.environ.get('AMENT_PREFIX_PATH', '')}",
+        )
+
+    return start
+
+
+def test_arguments_override_the_params_file_only_when_given(launch, probe, colour_model, tmp_path):
+    in_file = {"model": colour_model, "backend": "cpu", "confidence_threshold": 0.6, "max_detections": 7}
+    params = write_params(tmp_path / "params.yaml", {**in_file, "scale": []}, node="detector")
+    arguments = {"image_topic": "eye/image", "max_detections": 9, "classes": "0,1", "use_sim_time": True}
+    with launch("detector.launch.py", params_file=params, namespace=probe.namespace, **arguments) as process:
+        process.wait_for_log("Active")
+        frame = image_message(paint({(0, 0): "red", (2, 2): (0, 120, 0), (3, 0): "blue"}))
+        assert class_ids(probe.camera("eye/image").connect(frame).ask(frame)) == ["red"]
+        names = ("confidence_threshold", "max_detections", "classes", "use_sim_time")
+        assert [probe.get(name) for name in names] == [0.6, 9, ["0", "1"], True]
+        assert process.interrupt() == 0
+        assert "finished cleanly" in process.log
+
+
+@pytest.mark.parametrize(
+    ("file", "arguments", "cause"),
+    [
+        ("detector.launch.py", {"params_file": "missing.yaml"}, "missing.yaml cannot be read"),
+        ("detector.launch.py", {"model": "missing.onnx", "backend": "cpu"}, "missing.onnx"),
+        ("build_engine.launch.py", {"model": "missing.onnx"}, "missing.onnx"),
+    ],
+)
+def test_a_failure_ends_launch_with_its_cause(launch, file, arguments, cause):
+    with launch(file, **arguments) as process:
+        assert process.wait() != 0
+        assert cause in process.log
+
+
+def test_build_engine_takes_the_detectors_params_file(launch, colour_model, tmp_path):
+    pytest.importorskip("tensorrt_rtx", reason="needs a TensorRT that builds anywhere")
+    from yolo_trt_ros import building
+    from yolo_trt_ros.ros.settings import NodeSettings
+
+    settings = {
+        "model": str(colour_model),
+        "image_topics": ["a/image", "b/image"],
+        "cache_dir": str(tmp_path),
+    }
+    params = write_params(tmp_path / "params.yaml", settings, node="detector")
+    with launch("build_engine.launch.py", params_file=params, precision="fp32") as process:
+        assert process.wait() == 0
+        assert str(building.build_engine(NodeSettings(**settings, precision="fp32"))) in process.log
