@@ -74,7 +74,7 @@ def _encoding(name: str) -> Encoding:
 
 @dataclass(eq=False, slots=True)
 class Frame:
-    """`rows` is a contiguous [rows, step] view of the caller's bytes: keep them as they are until detected."""
+    """`rows` is a contiguous [rows, step] view of the caller's bytes, which must not change while in use."""
 
     rows: NDArray[np.uint8]
     width: int
