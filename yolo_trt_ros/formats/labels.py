@@ -20,9 +20,9 @@ Names = tuple[str, ...]
 MAX_CLASSES = 65536
 _MAX_FILE_SIZE = 2**20
 _BUILT_IN = ("coco", "coco91")
-_BACKGROUND = re.compile(r"\?\?\?|_*background_*|unlabeled|n/a|none", re.IGNORECASE)
+_BACKGROUND = re.compile(r"\?\?\?|_*background_*|unlabeled|n/a|none|no.object", re.IGNORECASE)
 _NUMBERED = re.compile(r"(\d{1,9})(?:\s*[:,]\s*|\s+)(.+)")
-_YAML_START = re.compile(r"^(names\s*:|- |[\[{])", re.MULTILINE)
+_YAML = re.compile(r"^names[ \t]*:|\A(- |\{|\[[^]]*,)", re.MULTILINE)
 _OWN_SUFFIXES = (".names", ".txt", ".yaml", ".yml")
 _USUAL_FILES = re.compile(r".*\.names|(labels|labelmap|classes)\.txt|data\.yaml|config\.json", re.IGNORECASE)
 
@@ -53,8 +53,8 @@ def read_labels(source: str | Path) -> Names:
         text = path.read_text("utf-8-sig")
         if "\0" in text:
             raise UnicodeError
-        is_yaml = path.suffix.lower() in (".yaml", ".yml", ".json") or _YAML_START.match(text.lstrip())
-        return parse_names(text) if is_yaml or re.search(r"^names\s*:", text, re.M) else _from_lines(text)
+        is_yaml = path.suffix.lower() in (".yaml", ".yml", ".json") or _YAML.search(text.lstrip())
+        return parse_names(text) if is_yaml else _from_lines(text)
     except UnicodeError as error:
         raise ModelError(f"labels: {path} is not UTF-8 text. Save it as UTF-8.") from error
     except ValueError as error:
@@ -71,7 +71,7 @@ def parse_names(text: str) -> Names:
 
     try:
         # The base loader keeps a class called "no" or "010" as it is written.
-        document = yaml.load(text, yaml.BaseLoader)
+        document = yaml.load(text.expandtabs(), yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
         raise ValueError(f"it is not valid YAML ({' '.join(str(error).split())})") from error
     if isinstance(document, dict):
@@ -116,11 +116,11 @@ def _indices(count: int) -> Names:
 def _fit(names: Names, head: Head) -> Names:
     """The names with a background entry added or dropped as the head needs; empty if they do not fit."""
     spare, background = len(names) - head.class_count, head.background
-    if spare == 1 and background == head.class_count:
-        return names[:-1]
     starts_with_background = bool(names and _BACKGROUND.fullmatch(names[0]))
     if spare == 1 and starts_with_background:
         return names[1:]
+    if spare == 1 and background == head.class_count and _BACKGROUND.fullmatch(names[-1]):
+        return names[:-1]
     if spare == -1 and background is not None and background < head.class_count:
         return () if starts_with_background else (*names[:background], "background", *names[background:])
     return names if spare == 0 else ()

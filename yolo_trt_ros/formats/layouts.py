@@ -36,7 +36,6 @@ class _Export:
     size_wh: Size
     shapes: Shapes
     classes: int | None
-    family: str | None
     gives_class_indices: bool | None
 
     @property
@@ -85,10 +84,11 @@ def infer_spec(
         (input_shape[3], input_shape[2]),
         shapes,
         classes,
-        named or described,
         metadata.get(GIVES_CLASS_INDICES),
     )
     readings = {kin: reading for kin, read in _LAYOUTS.items() if (reading := read(export))}
+    if described == "rt-detr":  # Its table of normalised boxes would pass for a YOLO's.
+        readings = {kin: reading for kin, reading in readings.items() if kin == described}
     kin = _choose(readings, named, described, output_shapes, settings.model)
     head = readings[kin][0]
     family = next(name for name in (named, described, kin) if name and KIN[name] == kin)
@@ -141,7 +141,8 @@ def _choose(
     outputs = ", ".join(f"{output} {list(shape)}" for output, shape in shapes.items())
     if named and KIN[named] not in readings:
         raise SettingError(
-            f"family is {named}, but {name} gives {outputs}, which that does not. Unset family, or give the ONNX file."
+            f"family is {named}, but {name} gives {outputs}, which that does not. "
+            "Unset family, or give the ONNX file."
         )
     certain = [kin for kin, (_, sure) in readings.items() if sure]
     if named or len(certain) == 1:
@@ -200,7 +201,7 @@ def _final_boxes(export: _Export) -> Reading:
     head = heads.ranked(boxes, scores, ids, rows, export.classes or _UNKNOWN_CLASSES)
     if rows != _USUAL_TOP_K and (export.strides(rows) or export.strides(rows, 3)):
         return heads.with_nms(head), False
-    return head, export.family != "rt-detr"
+    return head, True
 
 
 def _queries(export: _Export) -> tuple[Field, Field, int, int] | None:

@@ -43,8 +43,9 @@ def open_export(path: Path, settings: Settings) -> Export:
     image = max(graph.input, key=lambda value: len(declared_shape(value)))
     shape, kind = declared_shape(image), image.type.tensor_type.elem_type
     if len(shape) != 4 or shape[1] not in (0, 3) or shape[3] == 3 or kind != TensorProto.FLOAT:
+        kinds = {number: name.lower() for name, number in TensorProto.DataType.items()}
         raise ModelError(
-            f"{path} takes {TensorProto.DataType.Name(kind).lower()} {[side or '?' for side in shape]}, not "
+            f"{path} takes {kinds.get(kind, kind)} {[side or '?' for side in shape]}, not "
             "float [batch, 3, height, width]. Export it for colour images with the channels first."
         )
     batch, _, height, width = shape
@@ -79,15 +80,28 @@ def _parse(path: Path) -> onnx.ModelProto:
     try:
         _check_size(path.stat().st_size, path)
         model = onnx.load(path, "protobuf", load_external_data=False)
+        _check_names(model)
         _load_external_data(model.graph, path)
         normalise(model)
         if not (model.graph.input and model.graph.output and all(node.output for node in model.graph.node)):
             raise ValueError("it has no input or no output")
-    except (DecodeError, ValueError, IndexError) as error:
+    except (DecodeError, ValueError, LookupError) as error:
         raise ModelError(
             f"{path} is not a whole ONNX model ({error}). Download or export it again."
         ) from error
     return model
+
+
+def _check_names(model: onnx.ModelProto) -> None:
+    """Protobuf hands over a damaged name as bytes."""
+    graph = model.graph
+    names = [item.name for item in (graph, *graph.input, *graph.output, *graph.initializer)]
+    names += (text for entry in model.metadata_props for text in (entry.key, entry.value))
+    for node in graph.node:
+        names += (node.name, node.op_type, node.domain, *node.input, *node.output)
+        names += (attribute.name for attribute in node.attribute)
+    if not all(isinstance(name, str) for name in names):
+        raise ValueError("one of its names is damaged")
 
 
 def _check_size(size: int, path: Path) -> None:

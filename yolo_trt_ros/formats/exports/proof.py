@@ -34,7 +34,7 @@ class _Table(NamedTuple):
     """A tensor of the tail with a row or a column for each candidate."""
 
     field: Field
-    count: int
+    candidates: int
     items: int
 
 
@@ -78,7 +78,7 @@ def prove(model: onnx.ModelProto, shapes: Shapes, tail: Tail, levels: Levels, si
             guesses = _anchor_free(table, levels, channels, size_wh)
         for guess, reading in guesses:
             head = guess.head_at(size_wh)
-            if head.candidate_count == table.count and _agree(
+            if head.candidate_count == table.candidates and _agree(
                 every_candidate(head, raw), every_candidate(reading, theirs)
             ):
                 return guess
@@ -97,7 +97,7 @@ def _readings(table: _Table, classes: int) -> list[Head]:
     """The ways in which a table can hold boxes of this many classes."""
     if classes < 1 or table.items - classes not in (4, 5):
         return []
-    read = partial(heads.decoded, table.field, table.count, classes, table.items - classes == 5)
+    read = partial(heads.decoded, table.field, table.candidates, classes, table.items - classes == 5)
     return [read("centre"), read("corners")]
 
 
@@ -107,12 +107,12 @@ def _anchored(
     scales = [Scale(stride, name, name) for stride, (name,) in levels.items()]
     cells = [int(np.prod(scale.grid(size_wh))) for scale in scales]
     per_cell, classes = channels // table.items, table.items - 5
-    if channels % table.items or per_cell * sum(cells) != table.count:
+    if channels % table.items or per_cell * sum(cells) != table.candidates:
         return
     for reading in _readings(table, classes):
         # At zero, a box is as large as its anchor.
         xyxy = every_candidate(reading, decode_zeros()).xyxy
-        if len(xyxy) == table.count:
+        if len(xyxy) == table.candidates:
             parts = np.split(xyxy[:, 2:] - xyxy[:, :2], per_cell * np.cumsum(cells)[:-1])
             anchors = [part[::count] for part, count in zip(parts, cells, strict=True)]
             yield (
@@ -144,7 +144,7 @@ def every_candidate(head: Head, tensors: Mapping[str, Any]) -> Candidates:
     everything = Selection(-np.inf, 1.0, head.candidate_count, False, np.ones(head.class_count, bool))
     found = decode(head, tensors, everything)
     order = np.argsort(found.origins)
-    return Candidates(*(values[order] for values in found))
+    return Candidates._make(values[order] for values in found)
 
 
 def _agree(ours: Candidates, theirs: Candidates) -> bool:

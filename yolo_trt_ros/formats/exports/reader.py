@@ -7,6 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 import onnx
+from onnx.checker import ValidationError
+from onnx.shape_inference import InferenceError
 
 from yolo_trt_ros.errors import ModelError, SettingError
 from yolo_trt_ros.formats import heads
@@ -23,8 +25,8 @@ from yolo_trt_ros.graph.reshaping import Reshaper
 from yolo_trt_ros.model import LayerSummary, Model, ModelSpec
 from yolo_trt_ros.settings import Settings
 
-# In strides: small, to be quick, and unlike any export's own size.
-_PROBE_GRID = (3, 2)
+# What ONNX and NumPy raise on a graph that parses but makes no sense.
+_INVALID = (InferenceError, ValidationError, ValueError, LookupError, TypeError)
 
 
 def read_export(path: Path, settings: Settings) -> Model:
@@ -33,7 +35,10 @@ def read_export(path: Path, settings: Settings) -> Model:
     refuse_other_tasks({}, export.metadata, str(path))
     try:
         model = _read_cut(export, settings) or read_whole(export, settings)
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
+        return replace(model, layers=_layers(model.graph))
+    except SettingError:
+        raise
+    except _INVALID as error:
         raise ModelError(f"{path} is not a valid ONNX model ({error}). Export it again.") from error
     except ModelError as error:
         if str(path) in str(error):
@@ -43,7 +48,6 @@ def read_export(path: Path, settings: Settings) -> Model:
             for stride in (USUAL_STRIDE, 2 * USUAL_STRIDE):
                 check_stride(export.size_wh, stride, path)
         raise ModelError(f"{path}: {error}") from error
-    return replace(model, layers=_layers(model.graph))
 
 
 def _read_cut(export: Export, settings: Settings) -> Model | None:
@@ -97,7 +101,9 @@ def _network(export: Export, shapes: Shapes, outputs: Sequence[str], stride: int
     network = subgraph(export.model, {image: shapes[image]}, outputs)
     reshaper = Reshaper(network, shapes)
     same_size = export.wanted_wh == export.size_wh
-    probe = (_PROBE_GRID[0] * stride, _PROBE_GRID[1] * stride)
+    # Small, to be quick, and unlike the export's own size on both sides.
+    width, height = export.size_wh
+    probe = (5 if width == 3 * stride else 3) * stride, (4 if height == 2 * stride else 2) * stride
     if reshaper.proves(probe) or (same_size and reshaper.proves(export.size_wh)):
         reshaper.resize(export.wanted_wh)
         return network

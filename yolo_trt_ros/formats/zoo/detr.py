@@ -108,7 +108,7 @@ class _Detr:
             bias = self._weights[f"{name}.bias"]
         size = kernel.shape[2]
         shape = (len(kernel), *(math.ceil(side / stride) for side in x.shape[1:]))
-        inputs = [x, self.graph.constant(kernel), self.graph.constant(bias)]
+        inputs: list[Value | str] = [x, self.graph.constant(kernel), self.graph.constant(bias)]
         self._note(name, "convolution", shape, kernel.size + bias.size * (4 if batch_norm else 1))
         return self.graph.node(
             "Conv", inputs, shape, kernel_shape=[size] * 2, strides=[stride] * 2, pads=[size // 2] * 4

@@ -1,0 +1,50 @@
+import pytest
+from support.data import as_records, assert_gives_expected_boxes, assert_same_boxes, data_path, iou
+
+from yolo_trt_ros import formats
+from yolo_trt_ros.detector import Detector
+from yolo_trt_ros.errors import SettingError
+from yolo_trt_ros.images import read_image
+from yolo_trt_ros.settings import Settings
+
+
+@pytest.mark.parametrize(
+    "name", ["yolov5n", "yolov5n-dynamic", "yolov8n", "yolo11n", "yolo26n", "yolox_nano"]
+)
+def test_expected_boxes(name, backend):
+    labels = "coco" if name == "yolox_nano" else None
+    with Detector(data_path(f"onnx/{name}.onnx"), backend=backend, labels=labels) as detector:
+        assert len(detector.spec.head.levels) == 3
+        assert_gives_expected_boxes(detector, name.removesuffix("-dynamic"))
+
+
+def test_a_static_export_at_another_size_gives_what_the_dynamic_one_does():
+    frame, found = read_image(data_path("images/zidane.jpg")), []
+    for name in ("yolov5n", "yolov5n-dynamic"):
+        with Detector(
+            data_path(f"onnx/{name}.onnx"), backend="cpu", input_width=512, input_height=288
+        ) as one:
+            found.append(as_records(one.detect(frame), one.labels))
+    assert len(found[0]) >= 2
+    assert_same_boxes(*found, min_iou=0.999, score_tolerance=0.001)
+
+
+@pytest.mark.parametrize("name", ["yolo11n", "yolo26n", "yolox_nano"])
+def test_attention_and_focus_work_at_another_size_in_a_batch(name, backend):
+    frames = [read_image(data_path(f"images/{picture}.jpg")) for picture in ("dog", "zidane")]
+    size = {"input_width": 480, "input_height": 352, "max_batch": 2}
+    with Detector(data_path(f"onnx/{name}.onnx"), backend=backend, labels="coco", **size) as detector:
+        dog, people = (as_records(found, detector.labels) for found in detector.detect_batch(frames))
+    for found, label, box in ((dog, "dog", (131, 221, 311, 541)), (people, "person", (746, 42, 1145, 712))):
+        assert any(one["label"] == label and iou(box, one["xyxy"])[0] > 0.75 for one in found), found
+
+
+def test_integer_convolutions_run_uncut_on_the_cpu():
+    with Detector(data_path("onnx/yolov8n-convinteger.onnx"), backend="cpu") as detector:
+        found = detector.detect(read_image(data_path("images/dog.jpg")))
+    assert {"dog", "bicycle"} <= {detector.labels[index] for index in found.class_indices}
+
+
+def test_a_dynamic_export_refuses_a_size_that_its_stride_does_not_divide():
+    with pytest.raises(SettingError, match=r"input_height must be a multiple of 32.*Use 352"):
+        formats.load(Settings(model=data_path("onnx/yolov5n-dynamic.onnx"), input_height=360))
