@@ -12,7 +12,7 @@ serialization = pytest.importorskip("rclpy.serialization", reason="needs ROS 2")
 vision = pytest.importorskip("vision_msgs.msg", reason="needs vision_msgs")
 
 texts = st.text(st.characters(codec="utf-8", exclude_characters="\0"), max_size=20)
-any_message = given(
+generated = given(
     header=st.tuples(st.integers(-(2**31), 2**31 - 1), st.integers(0, 10**9 - 1), texts),
     class_ids=st.lists(texts, min_size=1, max_size=5),
     count=st.integers(0, 8),
@@ -21,6 +21,10 @@ any_message = given(
 nothing = example(header=(0, 0, ""), class_ids=[""], count=0, tracked=False)
 many = example(header=(1, 2, "カメラ" * 100), class_ids=["é" * 301, "dog"], count=300, tracked=True)
 quick = settings(max_examples=100, deadline=None, derandomize=True)
+
+
+def any_message(test):
+    return quick(nothing(many(generated(test))))
 
 
 def make_detections(count, class_count, tracked):
@@ -47,9 +51,6 @@ def build(array_type, item_type, header, detections, class_ids):
     return array
 
 
-@quick
-@nothing
-@many
 @any_message
 def test_rclpy_reads_the_2d_array(header, class_ids, count, tracked):
     detections = make_detections(count, len(class_ids), tracked)
@@ -61,9 +62,6 @@ def test_rclpy_reads_the_2d_array(header, class_ids, count, tracked):
     assert serialization.deserialize_message(packed, vision.Detection2DArray) == expected
 
 
-@quick
-@nothing
-@many
 @any_message
 def test_rclpy_reads_the_3d_array(header, class_ids, count, tracked):
     detections = make_detections(count, len(class_ids), tracked)

@@ -153,7 +153,7 @@ def _absorb_fragments(
 
     Such a part, an arm for instance, is too thin to agree with its owner's box.
     """
-    suspects = open_sides.any(axis=0).nonzero()[0]
+    suspects = open_sides.max(axis=0).nonzero()[0]
     if not len(suspects):
         return scores
     credible = (kinds[suspects, None] == kinds) & (scores[suspects, None] * _CUT_WEIGHT <= scores)

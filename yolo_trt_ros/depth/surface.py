@@ -56,7 +56,7 @@ def measure_surfaces(depth: DepthImage, corners: Floats) -> Floats:
             rows = remaining[start : start + at_once]
             metres = _sample(depth, pixels[rows], lines)
             counts = np.count_nonzero(metres[:, 1:-1, 1:-1], axis=(1, 2))
-            hollow = ~metres[:, core, core].any(axis=(1, 2))
+            hollow = metres[:, core, core].max(axis=(1, 2)) == 0
             unsure[rows] = hollow | (counts < _ENOUGH_SAMPLES)
             if (some := counts > 0).any():
                 surfaces[rows[some]] = _measure(metres[some], lines, hollow[some])
