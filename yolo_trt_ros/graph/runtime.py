@@ -18,6 +18,12 @@ def open_session(graph: onnx.ModelProto) -> Any:
     # Q/DQ runs as written, like an engine's: the fused integer kernels saturate on AVX2.
     options.add_session_config_entry("session.disable_quant_qdq", "1")
     try:
-        return onnxruntime.InferenceSession(graph.SerializeToString(), options, ["CPUExecutionProvider"])
+        return onnxruntime.InferenceSession(
+            graph.SerializeToString(),
+            options,
+            ["CPUExecutionProvider"],
+            # These take FP8 for an integer type: one drops the Relu before it, and one fails.
+            disabled_optimizers=["ReluQuantRewrite", "ClipQuantRewrite"],
+        )
     except Exception as error:  # Its errors have no common base.
         raise ModelError(f"ONNX Runtime cannot load the model: {error} Export it again.") from error
