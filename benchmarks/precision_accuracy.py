@@ -1,6 +1,6 @@
 """The AP that each precision loses against float32 on ONNX Runtime.
 
-    python benchmarks/precision_accuracy.py --data DATA --backend cpu --precisions int8 --models onnx/yolov8n.onnx
+    python benchmarks/precision_accuracy.py --data DATA --backend cpu --precisions int8
 
 DATA/coco holds instances.json and images/. No image is scored by a model that was calibrated on it: the
 images are dealt into two halves, and each half is scored by the model calibrated on the other.

@@ -74,7 +74,9 @@ def quantised(model: Model, settings: Settings, progress: Progress) -> Model:
         100 * share,
         table.precision,
     )
-    return replace(model, graph=quantise(model.graph, table.precision, table.ranges, table.layers))
+    return replace(
+        model, graph=quantise(model.graph, table.precision, table.ranges, table.layers, table.means)
+    )
 
 
 def _pixels(model: Model) -> dict[str, Any]:
@@ -100,7 +102,7 @@ def _calibrate(model: Model, source: Path, settings: Settings, progress: Progres
     sample = _Sample()
     layers = convolutions(model.graph)
     tensors = list(dict.fromkeys(layer.input for layer in layers))
-    counts = ranges.histograms(model.graph, tensors, sample.batches(model, source, settings, progress))
+    counts, means = ranges.measure(model.graph, tensors, sample.batches(model, source, settings, progress))
     if sample.seen < _FEW_FRAMES:
         logger.warning("%s has only %d frames to calibrate on. 100 or more are safer.", source, sample.seen)
     # FP8's steps grow with the value, so clipping would gain it nothing.
@@ -113,9 +115,9 @@ def _calibrate(model: Model, source: Path, settings: Settings, progress: Progres
     limits = shared_ranges(model.graph, limits)
 
     def run(chosen: Collection[str], inputs: NDArray[np.float32]) -> Batch:
-        return CpuBackend(replace(model, graph=quantise(model.graph, precision, limits, chosen))).infer(
-            inputs
-        )
+        return CpuBackend(
+            replace(model, graph=quantise(model.graph, precision, limits, chosen, means))
+        ).infer(inputs)
 
     inputs = np.stack(sample.kept)
     exact = CpuBackend(model).infer(inputs)
@@ -131,7 +133,7 @@ def _calibrate(model: Model, source: Path, settings: Settings, progress: Progres
         head, run(chosen, inputs), _FAINT
     ):
         raise ModelError(f"In {precision}, {settings.model} no longer finds anything in {source}. Use fp16.")
-    return Table(model_digest(settings), _pixels(model), precision, sample.seen, chosen, limits)
+    return Table(model_digest(settings), _pixels(model), precision, sample.seen, chosen, limits, means)
 
 
 def _count_boxes(head: Head, tensors: Batch, confidence: float) -> int:

@@ -19,7 +19,7 @@ from yolo_trt_ros.settings import Settings
 logger = logging.getLogger(__name__)
 
 _FIRST_WITH_FP8 = (8, 9)
-_FIRST_RTX_WITH_INT8 = (1, 5)
+_LAST_LIMITED_RTX = (1, 4)
 
 
 def build(
@@ -76,8 +76,13 @@ def _require_support(precision: str | None, target: Target) -> None:
         raise SettingError(
             f"precision fp8 needs an Ada GPU or a later one, not the {target.gpu}. Use int8 or fp16."
         )
-    version = tuple(map(int, target.tensorrt.split()[1].split(".")[:2]))
-    if precision == "int8" and target.is_rtx and version < _FIRST_RTX_WITH_INT8:
+    if not target.is_rtx or tuple(map(int, target.tensorrt.split()[1].split(".")[:2])) > _LAST_LIMITED_RTX:
+        return
+    if precision == "int8":
         raise SettingError(
             f"precision int8: {target.tensorrt} has no INT8 convolutions. Upgrade it, or use fp16 or fp8."
+        )
+    if precision == "fp8" and not target.gpu:
+        raise SettingError(
+            f"precision fp8: {target.tensorrt} needs a GPU to build it. Upgrade it, or use fp16."
         )

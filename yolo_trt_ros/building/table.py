@@ -1,7 +1,6 @@
 """The calibration table: all that quantising a model needs, without the pictures."""
 
 import json
-import math
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -19,7 +18,7 @@ _REMEDY = "Give the pictures as calibration instead."
 
 @dataclass(frozen=True)
 class Table:
-    """`layers` are the outputs of the convolutions to quantise, and `ranges` the limits of their inputs."""
+    """`layers` are the outputs of the convolutions to quantise; `ranges` and `means` are of their inputs."""
 
     model: str
     pixels: dict[str, Any]
@@ -27,6 +26,7 @@ class Table:
     frames: int
     layers: list[str]
     ranges: dict[str, float]
+    means: dict[str, list[float]]
 
 
 def write_table(path: Path, table: Table) -> None:
@@ -46,8 +46,10 @@ def read_table(path: Path) -> Table:
         if (version := fields.pop("version")) != FORMAT_VERSION:
             raise ValueError(f"its format is version {version}, which needs a newer yolo_trt_ros")
         table = Table(**fields)
-        if not all(math.isfinite(limit) and 0 <= limit <= _LARGEST_RANGE for limit in table.ranges.values()):
+        if not all(0 <= limit <= _LARGEST_RANGE for limit in table.ranges.values()):
             raise ValueError(f"a range is not from 0 to {_LARGEST_RANGE:g}")
+        if not all(abs(mean) <= _LARGEST_RANGE for means in table.means.values() for mean in means):
+            raise ValueError(f"a mean is not within {_LARGEST_RANGE:g} of 0")
         if not table.layers or not all(isinstance(name, str) for name in table.layers):
             raise ValueError("it names no layers")
     except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError) as error:

@@ -67,8 +67,8 @@ def run(arguments: argparse.Namespace) -> int:
             ways, ranked = _open_ways(settings, progress, stack)
         if len(ways) < 2 and not arguments.recorded_output:
             raise UserError(
-                f"There is nothing to compare the {ways[0][0]} with. An engine needs a GPU, and the reference "
-                "needs the source model as --model. Without one of them, give --recorded-output."
+                f"There is nothing to compare the {ways[0][0]} with. An engine needs a GPU, and the "
+                "reference needs the source model as --model. Without one of them, give --recorded-output."
             )
         spec = ways[0][1].spec
         inputs = _inputs(arguments, spec.recipe)

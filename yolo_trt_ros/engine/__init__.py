@@ -15,5 +15,5 @@ class Engine:
 
 
 def batch_sizes(smallest: int, largest: int) -> list[int]:
-    """The sizes of a range that are run: its powers of two, and its largest. A batch is padded to the next."""
+    """The sizes of a range that are run: powers of two, and the largest. A batch is padded to the next."""
     return [size for size in range(smallest, largest + 1) if size == largest or size.bit_count() == 1]

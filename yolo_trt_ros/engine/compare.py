@@ -16,7 +16,7 @@ Batch = Mapping[str, NDArray[Any]]
 # a share of its size, and a multiple of what quantisation alone does.
 _OF_SPREAD = 0.3
 _OF_SIZE = 0.02
-_OF_NOISE = 2.5
+_OF_NOISE = 2.0
 # Probabilities differ by this much without any effect on the detections.
 _OF_PROBABILITY = 0.002
 _COLLAPSED = 0.2

@@ -1,7 +1,7 @@
 """Writes INT8 or FP8 into a graph as symmetric Q/DQ pairs, placed as TensorRT fuses them."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,12 +19,28 @@ _KEEP_SCALE = frozenset({"Concat", "Split", "Slice", "MaxPool", "Resize"})
 _SMALLEST_SCALE = 2.0**-14
 
 
+def _round_to_fp8(values: NDArray[Any]) -> NDArray[Any]:
+    """E4M3: three fraction bits, and subnormal below 2 ** -6."""
+    steps = np.exp2(np.maximum(np.frexp(values)[1], -5) - 4, dtype=np.float32)
+    return np.rint(values / steps) * steps
+
+
 class Format(NamedTuple):
     element_type: int
     largest: float
+    round: Callable[[NDArray[Any]], NDArray[Any]]
+
+    def steps(self, limits: float | NDArray[Any]) -> NDArray[np.float32]:
+        """Exact in float16, so that the CPU and the engine use the same."""
+        return np.asarray(np.maximum(np.divide(limits, self.largest), _SMALLEST_SCALE), np.float16).astype(
+            np.float32
+        )
 
 
-FORMATS = {"int8": Format(TensorProto.INT8, 127.0), "fp8": Format(TensorProto.FLOAT8E4M3FN, 448.0)}
+FORMATS = {
+    "int8": Format(TensorProto.INT8, 127.0, np.rint),
+    "fp8": Format(TensorProto.FLOAT8E4M3FN, 448.0, _round_to_fp8),
+}
 
 
 class Convolution(NamedTuple):
@@ -79,23 +95,27 @@ def shared_ranges(model: onnx.ModelProto, ranges: Mapping[str, float]) -> dict[s
 
 
 def quantise(
-    source: onnx.ModelProto, precision: str, ranges: Mapping[str, float], layers: Collection[str]
+    source: onnx.ModelProto,
+    precision: str,
+    ranges: Mapping[str, float],
+    layers: Collection[str],
+    means: Mapping[str, Sequence[float]] | None = None,
 ) -> onnx.ModelProto:
-    """Quantises the convolutions whose outputs are `layers`. `ranges` has the limit of each one's input."""
+    """Quantises the convolutions whose outputs are `layers`, by the `ranges` and `means` of their inputs."""
     result = onnx.ModelProto()
     result.CopyFrom(source)
     graph = result.graph
     del graph.node[:]
     writer = _Writer(graph, FORMATS[precision])
-    weights = {tensor.name: tensor for tensor in source.graph.initializer}
-    chosen = [node for node in source.graph.node if node.output[0] in layers]
-    activations = {node.input[0] for node in chosen}
+    activations = {node.input[0] for node in source.graph.node if node.output[0] in layers}
     for original in source.graph.node:
         inputs = list(original.input)
         if original.output[0] in layers:
-            kernel = numpy_helper.to_array(weights[inputs[1]])
-            limits = np.abs(kernel).reshape(len(kernel), -1).max(axis=1)
-            inputs[:2] = writer.pair(inputs[0], ranges[inputs[0]]), writer.pair(inputs[1], limits)
+            image = inputs[0]
+            inputs = [
+                writer.pair(image, ranges[image]),
+                *writer.parameters(original, (means or {}).get(image)),
+            ]
         elif original.op_type == "Add":
             # A shortcut reads what its block reads, so the layer before need not also write float16.
             inputs = [writer.pair(name, ranges[name]) if name in activations else name for name in inputs]
@@ -107,27 +127,39 @@ def quantise(
 class _Writer:
     def __init__(self, graph: onnx.GraphProto, number_format: Format) -> None:
         self._graph, self._format = graph, number_format
+        self._constants = {tensor.name: tensor for tensor in graph.initializer}
         self._done: set[str] = set()
+
+    def parameters(self, node: onnx.NodeProto, means: Sequence[float] | None) -> list[str]:
+        """A convolution's quantised kernel, and a bias that takes out the mean error of rounding it."""
+        name, *bias = filter(None, node.input[1:])
+        kernel = numpy_helper.to_array(self._constants[name])
+        kernel = kernel.reshape(*kernel.shape[:2], -1)
+        limits = np.abs(kernel).max(axis=(1, 2))
+        if means is not None and len(means) == kernel.shape[1] and all(at in self._constants for at in bias):
+            steps = self._format.steps(limits)[:, None, None]
+            shift = (kernel - self._format.round(kernel / steps) * steps).sum(axis=2) @ np.array(means)
+            shift += sum(numpy_helper.to_array(self._constants[at]) for at in bias)
+            bias = [f"{node.output[0]}/bias"]
+            self._graph.initializer.append(numpy_helper.from_array(shift.astype(np.float32), bias[0]))
+        return [self.pair(name, limits), *bias]
 
     def pair(self, name: str, limits: float | NDArray[Any]) -> str:
         """The tensor after Q and DQ, with one limit, or one for each output channel."""
         scale, zero, quantised, restored = (f"{name}/{part}" for part in ("scale", "zero", "q", "dq"))
         if name not in self._done:
             self._done.add(name)
-            # Exact in float16, so that the CPU and the engine use the same steps.
-            steps = np.maximum(np.divide(limits, self._format.largest), _SMALLEST_SCALE).astype(np.float16)
+            steps = self._format.steps(limits)
             zeros = helper.make_tensor(
                 zero, self._format.element_type, steps.shape, bytes(steps.size), raw=True
             )
-            self._graph.initializer.extend(
-                [numpy_helper.from_array(np.asarray(steps, np.float32), scale), zeros]
-            )
+            self._graph.initializer.extend([numpy_helper.from_array(steps, scale), zeros])
             axis: dict[str, Any] = {"axis": 0} if steps.ndim else {}
-            self._graph.node.extend(
-                helper.make_node(operator, [given, scale, zero], [made], made, **axis)
-                for operator, given, made in (
-                    ("QuantizeLinear", name, quantised),
-                    ("DequantizeLinear", quantised, restored),
+            for operator, given, made in (
+                ("QuantizeLinear", name, quantised),
+                ("DequantizeLinear", quantised, restored),
+            ):
+                self._graph.node.append(
+                    helper.make_node(operator, [given, scale, zero], [made], made, **axis)
                 )
-            )
         return restored

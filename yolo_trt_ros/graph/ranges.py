@@ -1,6 +1,7 @@
 """Measures how large a graph's activations get, in memory that does not grow with the number of pictures."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -17,10 +18,17 @@ _FINITE_BINS = 0x7F80
 _CENTRES = ((np.arange(_FINITE_BINS, dtype=np.uint32) << 16) | 0x8000).view(np.float32).astype(np.float64)
 
 
-def histograms(
+class Statistics(NamedTuple):
+    """For each tensor: a histogram of its magnitudes, and each channel's mean."""
+
+    histograms: dict[str, Histogram]
+    means: dict[str, list[float]]
+
+
+def measure(
     model: onnx.ModelProto, tensors: Sequence[str], inputs: Iterable[NDArray[np.float32]]
-) -> dict[str, Histogram]:
-    """Of each tensor's magnitudes, over whole batches for the graph's input."""
+) -> Statistics:
+    """`inputs` are whole batches for the graph."""
     probed = onnx.ModelProto()
     probed.CopyFrom(model)
     del probed.graph.output[:]
@@ -28,15 +36,20 @@ def histograms(
     session = open_session(probed)
     del probed
     counts = {name: np.zeros(_BINS, np.int64) for name in tensors}
+    sums: dict[str, Any] = dict.fromkeys(tensors, 0.0)
+    batches = 0
     for batch in inputs:
-        for name, values in zip(
-            tensors, session.run(tensors, {model.graph.input[0].name: batch}), strict=True
-        ):
+        batches += 1
+        outputs = session.run(tensors, {model.graph.input[0].name: batch})
+        for name, values in zip(tensors, outputs, strict=True):
             both_signs = np.bincount(values.reshape(-1).view(np.uint16)[1::2], minlength=2 * _BINS)
             counts[name] += both_signs[:_BINS] + both_signs[_BINS:]
-    if any(count[_FINITE_BINS:].any() for count in counts.values()):
-        raise ModelError("The model gives NaN or infinity on the calibration pictures. Check mean and scale.")
-    return {name: count[:_FINITE_BINS] for name, count in counts.items()}
+            if counts[name][_FINITE_BINS:].any():
+                raise ModelError(
+                    "The model gives NaN or infinity in calibration. Check its weights, mean and scale."
+                )
+            sums[name] += values.mean(axis=(0, *range(2, values.ndim)))
+    return Statistics(counts, {name: (total / batches).tolist() for name, total in sums.items()})
 
 
 def largest(histogram: Histogram) -> float:

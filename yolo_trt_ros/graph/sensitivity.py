@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection, Sequence
 
 from yolo_trt_ros.graph.quantise import Convolution
 
-# The share of the convolutions' work that may stay in floating point.
-FLOAT_SHARE = 0.15
+# The share of the convolutions' work that may stay in floating point. FP8's steps are the coarser.
+_FLOAT_SHARES = {"int8": 0.15, "fp8": 0.3}
 
 # Each trial runs the network, so a large one has its layers tried in runs of neighbours.
 _TRIAL_WORK = 4e11
@@ -22,7 +22,7 @@ def is_quantisable(layer: Convolution, precision: str) -> bool:
 def choose_layers(
     layers: Sequence[Convolution], precision: str, harm: Callable[[Collection[str], float], float]
 ) -> list[str]:
-    """The layers to quantise. `harm` measures that of quantising some, and is told the share of trials done."""
+    """The layers to quantise. `harm` tries quantising some, and is told the share of trials done."""
     candidates = [layer for layer in layers if is_quantisable(layer, precision)]
     total = sum(layer.work for layer in layers)
     count = min(len(candidates), max(_FEWEST_TRIALS, int(_TRIAL_WORK / max(total, 1))))
@@ -33,7 +33,7 @@ def choose_layers(
         (harm([layer.output for layer in run], index / count), sum(layer.work for layer in run), run)
         for index, run in enumerate(runs)
     ]
-    room = FLOAT_SHARE * sum(layer.work for layer in candidates)
+    room = _FLOAT_SHARES[precision] * sum(layer.work for layer in candidates)
     chosen = set()
     for _, work, run in sorted(trials, key=lambda trial: -trial[0] / trial[1]):
         if work <= room:
