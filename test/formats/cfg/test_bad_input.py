@@ -39,6 +39,7 @@ def cfg(tmp_path):
         ("leaky", "leaky\ndontload=1", "dontload=1 is not supported"),
         ("leaky", "leaky\ngroups=2", "3 channels do not divide into 2 groups"),
         ("leaky", "lekay", "activation=lekay is not supported. Did you mean 'leaky'"),
+        ("leaky", "", "activation= is not supported"),
         ("size=3", "size 3", "line 8: 'size 3' is neither"),
         ("size=3", "size=three", "line 8.*'three' where a number"),
         ("stride=2", "stride=0", "0 where a whole number from 1"),

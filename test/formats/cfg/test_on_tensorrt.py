@@ -24,8 +24,8 @@ def every_darknet_layer(folder):
     joined = ",".join(str(-1 - 2 * index) for index in range(len(ACTIVATIONS)))
     rest = (
         f"[route] layers={joined} [convolutional] filters=12 size=3 pad=1 dilation=2 groups=4 "
-        "activation=mish [shortcut] from=0 [maxpool] size=2 stride=1 [local_avgpool] size=3 stride=1 [reorg] stride=2 "
-        "[upsample] stride=2 scale=.5 [reorg3d] stride=2 [avgpool] [scale_channels] from=-2"
+        "activation=mish [shortcut] from=0 [maxpool] size=2 stride=1 [local_avgpool] size=3 stride=1 "
+        "[reorg] stride=2 [upsample] stride=2 scale=.5 [reorg3d] stride=2 [avgpool] [scale_channels] from=-2"
     )
     return darknet_model(folder, STEM, *branches, rest, HEAD_CONV, YOLO)
 

@@ -192,7 +192,7 @@ def test_recipe_and_summary(tmp_path, net, fit):
     assert [(layer.kind, layer.shape, layer.weights) for layer in model.layers] == [
         ("convolutional", (8, 16, 32), 8 * 27 + 4 * 8),
         ("convolutional", (14, 16, 32), 14 * 9),
-        ("yolo", (14, 16, 32), 0),
+        ("yolo", (2 * 16 * 32,), 0),
     ]
 
 
@@ -244,6 +244,21 @@ def test_the_binary_architecture_is_refused(tmp_path):
         load(data_path("cfg/darknet/yolov3-tiny_xnor.cfg"), weights=str(tmp_path / "any.weights"))
 
 
+@pytest.mark.parametrize(
+    ("name", "header", "file_size"),
+    [
+        ("yolov2", 16, 203_934_260),
+        ("yolov3", 20, 248_007_048),
+        ("yolov4", 20, 257_717_640),
+        ("yolov4-tiny", 20, 24_251_276),
+    ],
+)
+def test_a_published_cfg_needs_as_many_weights_as_its_published_file_has(tmp_path, name, header, file_size):
+    (tmp_path / "none.weights").write_bytes(struct.pack("<3iq", 0, 2, 0, 0))
+    with pytest.raises(ModelError, match=f"the cfg needs {(file_size - header) // 4:,}:"):
+        load(data_path(f"cfg/darknet/{name}.cfg"), weights=str(tmp_path / "none.weights"))
+
+
 def with_plain_iou(name, folder):
     """The expected boxes were made with plain IoU, although the cfg asks for DIoU."""
     cfg = folder / "plain.cfg"
@@ -256,6 +271,12 @@ def with_plain_iou(name, folder):
 def test_real_model_gives_the_expected_boxes(tmp_path, backend, name, min_iou):
     with Detector(**with_plain_iou(name, tmp_path), backend=backend, precision="fp32") as detector:
         assert_gives_expected_boxes(detector, name, min_iou=min_iou)
+
+
+@pytest.mark.gpu
+def test_real_model_gives_the_expected_boxes_in_half_precision(tmp_path):
+    with Detector(**with_plain_iou("yolo-fastest-1.1", tmp_path), backend="tensorrt") as detector:
+        assert_gives_expected_boxes(detector, "yolo-fastest-1.1", min_iou=0.8, score_tolerance=0.03)
 
 
 def test_given_opencvs_pixels_xl_gives_the_very_same_boxes(tmp_path):

@@ -65,12 +65,14 @@ class Draft:
     @contextmanager
     def layer(self, kind: str, place: str, line: int | None = None) -> Iterator[None]:
         """Around the code that appends one of `outputs`."""
-        index, taken = len(self.outputs), self.weights.taken
+        index, taken, scales = len(self.outputs), self.weights.taken, len(self.scales)
         self.weights.layer = f"layer {index} [{kind}]" + (f" (cfg line {line})" if line else "")
         with blame(place):
             yield
             output = self.outputs[index]
-            shape = output.shape if output else (self.summaries[-1].shape if index else ())
+            # For a head: its candidates.
+            added = sum(scale.anchors * scale.cells for scale in self.scales[scales:])
+            shape = output.shape if output else (added,)
             # The real limits come later; this one keeps the arithmetic on shapes small.
             if math.prod(shape) > 2**63:
                 raise LayerError("its output is too large for any memory. Check the filters and strides.")

@@ -70,7 +70,7 @@ class Section:
         return choices[name]
 
     def items(self, key: str) -> list[str]:
-        items = [item for part in self.text(key).split(",") if (item := part.strip(" \t[]'\""))]
+        items = [item for part in self.text(key).split(",") if (item := part.strip().strip("[]'\" "))]
         if not 1 <= len(items) <= MAX_LIST_LENGTH:
             self.refuse(key, f"must list from 1 to {MAX_LIST_LENGTH} values.")
         return items
@@ -103,7 +103,7 @@ class Section:
         except ValueError:
             number = math.nan
         if not abs(number) <= MAX_INTEGER:
-            self.refuse(key, f"has {item[:20]!r} where a number of at most {MAX_INTEGER:,} belongs.")
+            self.refuse(key, f"has {item[:20]!r} where a number belongs, of at most {MAX_INTEGER:,}.")
         return number
 
 
@@ -125,8 +125,8 @@ def read_sections(path: Path) -> tuple[Section, list[Section]]:
                 "inside one. Correct it, or put # before it."
             )
         # Of two equal keys the first counts, as in Darknet.
-        elif value and key not in sections[-1].values:
-            sections[-1].values[key], sections[-1].lines[key] = value, number
+        elif key not in sections[-1].values:
+            sections[-1].values[key], sections[-1].lines[key] = value.strip('"'), number
     if not sections or sections[0].kind not in ("net", "network"):
         raise ModelError(f"{path} does not begin with [net]. Give the model's cfg file as `model`.")
     if len(sections) > MAX_SECTIONS:

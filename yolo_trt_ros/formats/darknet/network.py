@@ -46,7 +46,7 @@ def add_sections(
     return network
 
 
-def activate(section: Section, x: Tensor, default: str = "linear") -> Tensor:
+def activate(section: Section, x: Tensor, default: str | None = "linear") -> Tensor:
     return section.choice("activation", ACTIVATIONS, default)(x)
 
 

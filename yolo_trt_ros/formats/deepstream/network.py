@@ -34,7 +34,7 @@ def _convolve(network: Network, section: Section, x: Tensor) -> Tensor:
     norm = _norm(network, filters) if section.flag("batch_normalize") else None
     stride = section.integer("stride", 1)
     x = layers.convolution(x, kernel, bias, norm, stride=(stride, stride), padding=_padding(section, size))
-    return activate(section, x)
+    return activate(section, x, None)
 
 
 def _deconvolutional(network: Network, section: Section) -> Tensor:
