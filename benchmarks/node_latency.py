@@ -1,0 +1,93 @@
+"""From a camera's publish to a consumer's callback, with each of them and the node in its own process.
+
+python benchmarks/node_latency.py --model yolov8n.onnx --image street.jpg
+
+bare only receives and publishes an empty array. plain is the usual node around Ultralytics.
+For ours, start-up and memory are those of a warm cache only if the model has run here before.
+"""
+
+import subprocess
+import sys
+import time
+from contextlib import closing
+
+import node_rig as rig
+import numpy as np
+
+
+def plain_node(arguments):
+    if arguments.backend != "cpu":  # Built elsewhere, so that the build does not count as its memory.
+        build = "import sys; sys.path.append(sys.argv[1]); import peer; peer.stock_engine(sys.argv[2])"
+        subprocess.run(
+            [sys.executable, "-c", build, rig.HERE, arguments.model], stdout=sys.stderr, check=True
+        )
+    return rig.child(rig.HERE / "node_neighbours.py", "plain", arguments.model, arguments.backend)
+
+
+NODES = {
+    "bare": lambda _: rig.child(rig.HERE / "node_neighbours.py", "bare"),
+    "ours": rig.detector,
+    "plain": plain_node,
+}
+
+
+def measure(name, arguments, shoot):
+    """Prints a row for each size, and returns the figures that are compared."""
+    gpu_before, figures = rig.gpu_megabytes(), {}
+    with closing(rig.Consumer(["detections"])) as consumer:
+        consumer.spin(0.2)
+        with NODES[name](arguments) as node:
+            started = time.monotonic()
+            consumer.until(lambda: consumer.node.count_subscribers("image_raw"), node, 600)
+            start_up = time.monotonic() - started
+            for size in arguments.sizes:
+                consumer.warm_up(shoot, size, arguments.rate, node)
+                before = rig.cpu_seconds(node)
+                sent, ages = consumer.watch(shoot, size, arguments.rate, arguments.seconds)
+                cpu = 1000 * (rig.cpu_seconds(node) - before) / len(ages)
+                median, p99 = np.percentile(ages, [50, 99])
+                host, gpu = rig.host_megabytes(node), rig.gpu_megabytes() - gpu_before
+                figures[size] = {"median": median, "p99": p99, "cpu": cpu, "host": host}
+                cells = [f"{median:.2f}", f"{p99:.2f}", f"{cpu:.2f}", f"{host:.0f}", f"{gpu:.0f}"]
+                rig.row(name, "{}x{}".format(*size), f"{len(ages)} of {sent}", consumer.boxes, *cells)
+            before = rig.cpu_seconds(node)
+            consumer.spin(arguments.idle_seconds)
+            idle = (rig.cpu_seconds(node) - before) / arguments.idle_seconds
+        # The next node's start is timed by its subscription, so this one's must be gone.
+        deadline = time.monotonic() + rig.PATIENCE_SECONDS
+        while consumer.node.count_subscribers("image_raw") and time.monotonic() < deadline:
+            consumer.spin(0.1)
+    return figures, f"{name}: subscribed {start_up:.1f} s after its start; {idle:.1%} of a core when idle."
+
+
+def compare(figures, size):
+    ours, bare, plain = (figures.get(name, {}).get(size) for name in ("ours", "bare", "plain"))
+    label = "{}x{}".format(*size)
+    if ours and bare:
+        above = [f"{name} {ours[name] - bare[name]:+.2f} ms" for name in ("median", "p99")]
+        print(f"- {label}, ours above bare: {', '.join(above)}.")
+    if ours and plain:
+        ratios = [f"{name} {plain[name] / ours[name]:.1f}x" for name in ("median", "cpu", "host")]
+        print(f"- {label}, plain over ours: {', '.join(ratios)}.")
+
+
+def main():
+    parser = rig.argument_parser(__doc__, NODES)
+    parser.add_argument("--sizes", nargs="+", type=rig.size, default=[(640, 480), (1920, 1080)])
+    parser.add_argument("--rate", type=float, default=30)
+    parser.add_argument("--seconds", type=float, default=30, help="For each node and size.")
+    parser.add_argument("--idle-seconds", type=float, default=3)
+    arguments = parser.parse_args()
+
+    rig.heading(
+        "Node", "Frames", "Answered", "Boxes", "Median ms", "p99 ms", "CPU ms a frame", "Host MB", "GPU MB"
+    )
+    with rig.camera(["image_raw"], arguments.image) as shoot:
+        results = {name: measure(name, arguments, shoot) for name in arguments.cases}
+    print("", *(f"- {note}" for _, note in results.values()), sep="\n")
+    for size in arguments.sizes:
+        compare({name: figures for name, (figures, _) in results.items()}, size)
+
+
+if __name__ == "__main__":
+    main()

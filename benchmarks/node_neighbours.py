@@ -1,0 +1,126 @@
+"""The other processes of the node's benchmarks, which start them: a camera, and the two nodes to compare with."""
+
+import json
+import signal
+import sys
+import threading
+import time
+from array import array
+from contextlib import suppress
+
+import numpy as np
+import rclpy
+from rclpy.executors import ExternalShutdownException
+from sensor_msgs.msg import Image
+from vision_msgs.msg import Detection2D, Detection2DArray, ObjectHypothesisWithPose
+
+DIFFERENT_FRAMES = 8
+
+
+def make_frames(image, size_wh):
+    from PIL import Image as Picture
+
+    width, height = size_wh
+    pixels = np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)
+    if image:
+        pixels = np.asarray(Picture.open(image).convert("RGB").resize((width, height)))[..., ::-1]
+    frames = [
+        Image(width=width, height=height, step=3 * width, encoding="bgr8") for _ in range(DIFFERENT_FRAMES)
+    ]
+    for shift, frame in enumerate(frames):
+        frame.header.frame_id = "camera"
+        frame.data = array("B", np.roll(pixels, shift, axis=1).tobytes())
+    return frames
+
+
+def publish_stamped(publisher, frame):
+    frame.header.stamp.sec, frame.header.stamp.nanosec = divmod(time.monotonic_ns(), 10**9)
+    publisher.publish(frame)
+
+
+def camera(node, image, *topics):
+    """For each line of [size, rate, seconds] on its input, publishes on all topics and prints the count."""
+    from yolo_trt_ros.ros.process import tune_allocator
+
+    tune_allocator()
+    publishers = [node.create_publisher(Image, topic, 5) for topic in topics]
+    made = {}
+    for line in sys.stdin:
+        size_wh, rate, seconds = json.loads(line)
+        frames = made[str(size_wh)] = made.get(str(size_wh)) or make_frames(image, size_wh)
+        print("ready", flush=True)
+        started, ticks = time.monotonic(), 0
+        while ticks < rate * seconds and time.monotonic() - started < seconds:
+            if (early := started + ticks / rate - time.monotonic()) > 0:
+                time.sleep(early)
+            for publisher in publishers:
+                publish_stamped(publisher, frames[ticks % len(frames)])
+            ticks += 1
+        print(ticks * len(publishers), flush=True)
+
+
+def bare(node):
+    """Transport alone: receives as the detector does, and publishes an empty array."""
+    from yolo_trt_ros.detections import Detections
+    from yolo_trt_ros.messages import pack_detections_2d
+    from yolo_trt_ros.ros.process import tune_allocator
+    from yolo_trt_ros.ros.receiver import Input, Receiver
+
+    tune_allocator()
+    publisher, nothing = node.create_publisher(Detection2DArray, "detections", 10), Detections.empty()
+
+    def answer(message, missed):
+        header = message.header
+        publisher.publish(
+            pack_detections_2d(header.stamp.sec, header.stamp.nanosec, header.frame_id, nothing, ())
+        )
+
+    receiver = Receiver("images", [Input(node, Image, "image_raw", answer, 5)], "reliable", lambda _: None)
+    receiver.follow_publishers()
+    try:
+        threading.Event().wait()
+    finally:
+        receiver.stop()
+
+
+def plain(node, model, backend):
+    """The usual node around Ultralytics, with every default."""
+    from peer import load_ultralytics
+
+    yolo = load_ultralytics(model, on_gpu=backend != "cpu")
+
+    def predict(pixels):
+        return yolo.predict(pixels, conf=0.25, iou=0.45, verbose=False)[0]
+
+    def answer(message):
+        # All that cv_bridge does for an image in the encoding that is asked for.
+        result = predict(np.ndarray((message.height, message.width, 3), np.uint8, message.data))
+        found, boxes = Detection2DArray(header=message.header), result.boxes.cpu()
+        for box, score, index in zip(
+            boxes.xywh.tolist(), boxes.conf.tolist(), boxes.cls.tolist(), strict=True
+        ):
+            detection, guess = Detection2D(header=message.header), ObjectHypothesisWithPose()
+            centre = detection.bbox.center.position
+            centre.x, centre.y, detection.bbox.size_x, detection.bbox.size_y = box
+            guess.hypothesis.class_id, guess.hypothesis.score = result.names[int(index)], score
+            detection.results.append(guess)
+            found.detections.append(detection)
+        publisher.publish(found)
+
+    predict(np.zeros((480, 640, 3), np.uint8))
+    publisher = node.create_publisher(Detection2DArray, "detections", 10)
+    node.create_subscription(Image, "image_raw", answer, 10)
+    rclpy.spin(node)
+
+
+def main(role, *arguments):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits "ignore".
+    rclpy.init(args=[])
+    node = rclpy.create_node(role)
+    with suppress(KeyboardInterrupt, ExternalShutdownException):
+        {"camera": camera, "bare": bare, "plain": plain}[role](node, *arguments)
+    node.destroy_node()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
