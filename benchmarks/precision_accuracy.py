@@ -12,6 +12,7 @@ import io
 import json
 import logging
 import os
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -19,7 +20,10 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from yolo_trt_ros import Detector
+from yolo_trt_ros.building import prepare_model
+from yolo_trt_ros.building.calibration_source import table_path
 from yolo_trt_ros.images import read_image
+from yolo_trt_ros.settings import Settings
 
 MODELS = ["onnx/yolov8n.onnx", "onnx/yolov5n.onnx", "darknet/yolo-fastest-1.1-xl.cfg"]
 SCORING = {"confidence_threshold": 0.001, "nms_threshold": 0.6, "max_detections": 100}
@@ -53,22 +57,26 @@ def average_precision(truth, results):
     return 100 * scorer.stats[0]
 
 
-def measure(truth, folder, precision, **settings):
+def make_table(table, images, folder, precision, model):
+    if not table.exists():
+        with tempfile.NamedTemporaryFile("w", suffix=".txt") as listing:
+            print(*(folder / image["file_name"] for image in images), sep="\n", file=listing, flush=True)
+            settings = Settings(model=model, precision=precision, calibration=listing.name)
+            prepare_model(settings)
+            table.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(table_path(settings), table)
+
+
+def measure(truth, folder, model, precision, backend, tables=None):
     images = sorted(truth.imgs.values(), key=lambda image: image["id"])
+    settings = {"model": model, "precision": precision, "backend": backend}
     if precision in ("fp32", "fp16"):
-        return average_precision(truth, detect(truth, images, folder, precision=precision, **settings))
+        return average_precision(truth, detect(truth, images, folder, **settings))
     results = []
     for half in (0, 1):
-        with tempfile.NamedTemporaryFile("w", suffix=".txt") as listing:
-            print(
-                *(folder / image["file_name"] for image in images[1 - half :: 2]),
-                sep="\n",
-                file=listing,
-                flush=True,
-            )
-            results += detect(
-                truth, images[half::2], folder, precision=precision, calibration=listing.name, **settings
-            )
+        table = tables / f"{model.stem}-{precision}-{half}.json"
+        make_table(table, images[half::2], folder, precision, model)
+        results += detect(truth, images[1 - half :: 2], folder, calibration=table, **settings)
     return average_precision(truth, results)
 
 
@@ -83,7 +91,7 @@ def main():
     parser.add_argument("--backend", default="auto")
     parser.add_argument("--models", nargs="+", default=MODELS, help="COCO models, relative to DATA.")
     parser.add_argument("--precisions", nargs="+", default=["fp16"])
-    parser.add_argument("--cache-dir", help="Calibration tables that are here already are used.")
+    parser.add_argument("--tables", type=Path, help="Keep calibration tables here, and use those that are.")
     arguments = parser.parse_args()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("yolo_trt_ros").setLevel(logging.INFO)
@@ -91,10 +99,12 @@ def main():
         truth = COCO(arguments.data / "coco/instances.json")
     folder = arguments.data.resolve() / "coco/images"
     for name in arguments.models:
-        settings = {"model": arguments.data / name, "cache_dir": arguments.cache_dir}
-        reference = measure(truth, folder, "fp32", backend="cpu", **settings)
+        model = arguments.data / name
+        reference = measure(truth, folder, model, "fp32", "cpu")
         for precision in arguments.precisions:
-            ap = measure(truth, folder, precision, backend=arguments.backend, **settings)
+            with tempfile.TemporaryDirectory() as scratch:
+                tables = arguments.tables or Path(scratch)
+                ap = measure(truth, folder, model, precision, arguments.backend, tables)
             figures = {"reference_ap": reference, "ap": ap, "points_lost": reference - ap}
             print(
                 json.dumps(

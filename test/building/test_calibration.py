@@ -69,8 +69,8 @@ def test_a_bag_calibrates(settings):
 
 def test_a_table_of_format_version_1_opens(tmp_path):
     (tmp_path / "table").write_text(
-        '{"format": "yolo_trt_ros calibration", "version": 1, "model": "abc", "precision": "int8", "frames": 9,'
-        ' "pixels": {"mean": [0, 0, 0], "scale": [1, 1, 1], "channel_order": "rgb"},'
+        '{"format": "yolo_trt_ros calibration", "version": 1, "model": "abc", "precision": "int8",'
+        ' "frames": 9, "pixels": {"mean": [0, 0, 0], "scale": [1, 1, 1], "channel_order": "rgb"},'
         ' "layers": ["b"], "ranges": {"a": 2.5}, "means": {"a": [0.5]}}'
     )
     table = read_table(tmp_path / "table")

@@ -28,7 +28,8 @@ def run(line):
 @pytest.mark.usefixtures("needs_builder", "recorded")
 def test_build_writes_the_engine_plan_and_table_but_overwrites_none(tmp_path, capsys):
     write_pictures(tmp_path / "pictures")
-    line = "build --engine net.engine --precision fp8 --calibration pictures --save-plan plan --save-calibration table"
+    line = "build --engine net.engine --precision fp8 --calibration pictures"
+    line += " --save-plan plan --save-calibration table"
     assert run(line) == 0
     assert capsys.readouterr().out == "net.engine\n"
     assert (tmp_path / "plan").read_bytes() == read_engine(tmp_path / "net.engine").engine.plan

@@ -9,16 +9,22 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
+import onnx
 import pytest
+from support.colour_model import LABELS, box_of, paint, write_colour_model
 from support.data import data_path
 from support.engines import network_settings, write_network, write_pictures
 
-from yolo_trt_ros import Detector, building
+from yolo_trt_ros import Detector, building, formats
+from yolo_trt_ros.building.check import check_engine
 from yolo_trt_ros.building.engines import engine_for
-from yolo_trt_ros.engine.cache import look_up
+from yolo_trt_ros.engine.build import build_plan
+from yolo_trt_ros.engine.cache import entry_path, look_up
 from yolo_trt_ros.engine.file import peek_origin, read_engine, write_engine
 from yolo_trt_ros.engine.origin import Target
-from yolo_trt_ros.errors import ModelError, SettingError, UserError
+from yolo_trt_ros.engine.prebuilt import read_prebuilt
+from yolo_trt_ros.errors import ModelError, SettingError
+from yolo_trt_ros.graph.quantise import convolutions, quantise, upgraded
 from yolo_trt_ros.settings import Settings
 
 pytestmark = pytest.mark.usefixtures("needs_builder")
@@ -181,14 +187,31 @@ def test_a_model_quantised_for_cpus_is_refused():
 def test_a_broken_foreign_engine_is_refused(built, tmp_path):
     settings, _, target = built
     (tmp_path / "plan").write_bytes(b"ftrt" + bytes(999))
-    with pytest.raises(UserError, match=r"plan"):
+    with pytest.raises(ModelError, match=r"cannot load the engine .*plan"):
         engine_for(target, replace(settings, model=tmp_path / "plan"))
+
+
+def test_ultralytics_metadata_is_split_from_the_plan(tmp_path):
+    (tmp_path / "whole").write_bytes(b'\x08\0\0\0{"a": 1}ftrt')
+    (tmp_path / "cut").write_bytes(b'\x08\0\0\0{"a"')
+    assert read_prebuilt(tmp_path / "whole") == (b"ftrt", {"a": 1})
+    with pytest.raises(ModelError, match="damaged metadata"):
+        read_prebuilt(tmp_path / "cut")
+
+
+def test_a_model_with_its_own_quantisation_is_taken_as_it_is(built, tmp_path):
+    settings, _, target = built
+    graph = upgraded(onnx.load(write_colour_model(tmp_path / "own.onnx", ballast=2)))
+    layer = convolutions(graph)[1]
+    onnx.save(quantise(graph, "int8", {layer.input: 1.0}, [layer.output]), tmp_path / "own.onnx")
+    settings = replace(settings, model=tmp_path / "own.onnx")
+    assert building.prepare_model(replace(settings, precision="int8")).graph == formats.load(settings).graph
+    if not target.tensorrt.startswith("TensorRT-RTX 1.4"):
+        assert read_engine(building.build_engine(settings)).engine.precision == "int8"
 
 
 @pytest.mark.gpu
 def test_a_portable_engine_is_checked_and_used(built, caplog):
-    from yolo_trt_ros.engine.cache import entry_path
-
     settings, path, target = built
     if not target.is_rtx:
         pytest.skip("only TensorRT-RTX builds portable plans")
@@ -203,13 +226,11 @@ def test_a_portable_engine_is_checked_and_used(built, caplog):
 
 @pytest.mark.gpu
 def test_a_corrupted_engine_fails_the_check(built, tmp_path):
-    from yolo_trt_ros.building.check import check_engine
-
     settings, path, _ = built
     engine, model = read_engine(path).engine, building.prepare_model(settings)
     check_engine(engine, model, model, settings)
     weights = bytearray((tmp_path / "net.weights").read_bytes())
-    weights[2000:10000] = weights[10000:18000]
+    weights[2000:18000] = weights[10000:18000] + weights[2000:10000]
     (tmp_path / "net.weights").write_bytes(weights)
     corrupted = building.provide_engine(settings)
     with pytest.raises(ModelError, match="is wrong, and was not installed"):
@@ -218,11 +239,6 @@ def test_a_corrupted_engine_fails_the_check(built, tmp_path):
 
 @pytest.mark.gpu
 def test_other_tools_engines_run(tmp_path):
-    import onnx
-    from support.colour_model import LABELS, box_of, paint, write_colour_model
-
-    from yolo_trt_ros.engine.build import build_plan
-
     plan = build_plan(onnx.load(write_colour_model(tmp_path / "colour.onnx")))
     metadata = json.dumps(
         {"task": "detect", "names": dict(enumerate(LABELS)), "args": {"half": False}}

@@ -46,12 +46,14 @@ def test_an_uncut_graph_keeps_its_box_arithmetic_in_float32(name):
 
 
 BODIES = {
-    "a norm that squares": "two = Constant<value=float {2}>() p = Pow(a, two) m = ReduceMean(p) s = Sqrt(m) b = Div(a, s)",
+    "a norm that squares": "two = Constant<value=float {2}>() p = Pow(a, two)"
+    " m = ReduceMean(p) s = Sqrt(m) b = Div(a, s)",
     "a constant beyond float16": "c = Constant<value=float {-1e9}>() b = Max(a, c)",
     "resize scales": "c = Constant<value=float[4] {1, 1, 2, 2}>() b = Resize(a, , c)",
     "casts": "i = Cast<to=7>(a) b = Cast<to=1>(i)",
     "shape arithmetic": "s = Shape(a) f = Cast<to=1>(s) m = ReduceMax(f) b = Mul(a, m)",
-    "a branch": "c = Constant<value=bool {1}>() b = If(c) <then_branch = t () => (float[1,1,2,2] p) { p = Neg(a) },"
+    "a branch": "c = Constant<value=bool {1}>() b = If(c)"
+    " <then_branch = t () => (float[1,1,2,2] p) { p = Neg(a) },"
     " else_branch = e () => (float[1,1,2,2] q) { q = Abs(a) }>",
 }
 

@@ -15,7 +15,8 @@ from yolo_trt_ros.graph.sensitivity import choose_layers
 
 def one_convolution(kernel):
     model = parser.parse_model(
-        '<ir_version: 8, opset_import: ["": 12]> net (float[1,64,4,4] x) => (float[1,8,4,4] y) { y = Conv(x, w) }'
+        '<ir_version: 8, opset_import: ["": 12]> net (float[1,64,4,4] x) => (float[1,8,4,4] y)'
+        " { y = Conv(x, w) }"
     )
     model.graph.initializer.append(numpy_helper.from_array(np.float32(kernel)[..., None, None], "w"))
     return upgraded(model)
@@ -89,7 +90,8 @@ def test_the_most_harmful_layers_stay_float_within_their_share(work):
 def test_fp8_keeps_the_activation_before_it(activation):
     model = parser.parse_model(
         '<ir_version: 9, opset_import: ["": 19]> net (float[1,1,1,3] x) => (float[1,1,1,3] y) '
-        f"<float[1,1,1,1] w = {{448}}, float low = {{0}}, float high = {{60}}> {{ a = {activation} y = Conv(a, w) }}"
+        "<float[1,1,1,1] w = {448}, float low = {0}, float high = {60}> "
+        f"{{ a = {activation} y = Conv(a, w) }}"
     )
     [found] = open_session(quantise(model, "fp8", {"a": 448.0}, ["y"])).run(
         None, {"x": np.float32([[[[-3, 1.1, 21.5]]]])}

@@ -28,7 +28,8 @@ def write_network(folder, seed=0):
     text, weights = "[net] width=64 height=64 channels=3", [np.array([0, 2, 0, 0, 0], np.int32)]
     for inputs, outputs, size, stride, after in _CONVOLUTIONS:
         activation = "linear" if "yolo" in after else "leaky"
-        text += f" [convolutional] filters={outputs} size={size} stride={stride} pad=1 activation={activation} {after}"
+        text += f" [convolutional] filters={outputs} size={size} stride={stride} pad=1"
+        text += f" activation={activation} {after}"
         kernel = random.normal(0, (2 / inputs) ** 0.5 / size, outputs * inputs * size**2)
         weights += [np.float32(random.normal(0, 0.1, outputs)), np.float32(kernel)]
     (folder / "net.weights").write_bytes(b"".join(part.tobytes() for part in weights))

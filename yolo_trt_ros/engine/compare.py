@@ -17,8 +17,8 @@ Batch = Mapping[str, NDArray[Any]]
 _OF_SPREAD = 0.3
 _OF_SIZE = 0.02
 _OF_NOISE = 2.0
-# Probabilities differ by this much without any effect on the detections.
-_OF_PROBABILITY = 0.002
+# Logits, probabilities and boxes all differ by this much without any effect on the detections.
+_NEGLIGIBLE = 0.002
 _COLLAPSED = 0.2
 _USUAL_NOISE = 0.25
 
@@ -81,8 +81,7 @@ def find_fault(
         if (np.isfinite(expected[name]) & ~np.isfinite(found[name])).any():
             return f"its output {name} has NaN or infinite values"
     for role, one in deviations(head, found, expected, ranked).items():
-        is_probability = role != "boxes" and head.score_activation == "identity"
-        negligible = max(_OF_SIZE * one.reference_size, _OF_PROBABILITY * is_probability)
+        negligible = max(_OF_SIZE * one.reference_size, _NEGLIGIBLE)
         if one.reference_spread > negligible and one.found_spread < _COLLAPSED * one.reference_spread:
             return f"it has collapsed, so that its {role} hardly depend on the picture"
         # Which rows a ranking keeps is chance wherever scores are level, as they are in an empty picture.

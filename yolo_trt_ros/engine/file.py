@@ -3,7 +3,7 @@
 import hashlib
 import json
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -135,4 +135,4 @@ def _read_spec(spec: dict[str, Any], rest: memoryview) -> tuple[ModelSpec, memor
     suppression = Suppression(**spec["head"]["suppression"])
     head = Head(**spec["head"] | {"levels": tuple(levels), "suppression": suppression})
     recipe = InputRecipe(**_with_tuples(spec["recipe"]))
-    return ModelSpec(**_with_tuples(spec) | {"head": head, "recipe": recipe}), rest
+    return replace(ModelSpec(**_with_tuples(spec)), head=head, recipe=recipe), rest

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -88,11 +88,10 @@ class Origin:
 
 
 def origin_from_json(fields: dict[str, Any]) -> Origin:
-    target = fields["target"]
-    capability = target["compute_capability"]
-    return Origin(
-        **fields | {"target": Target(**target | {"compute_capability": capability and tuple(capability)})}
-    )
+    target = dict(fields["target"])
+    if target["compute_capability"]:
+        target["compute_capability"] = tuple(target["compute_capability"])
+    return replace(Origin(**fields), target=Target(**target))
 
 
 def build_settings(settings: Settings) -> dict[str, Any]:

@@ -7,18 +7,24 @@ from typing import Any
 from yolo_trt_ros.engine.tensorrt_api import collected_errors, load_tensorrt, tensorrt_release, trt_logger
 from yolo_trt_ros.errors import ModelError
 
+_MAX_METADATA = 16 << 20
 
-def read_prebuilt(path: Path) -> tuple[memoryview, dict[str, Any]]:
+
+def read_prebuilt(path: Path) -> tuple[bytes, dict[str, Any]]:
     """The plan, and the metadata that Ultralytics puts before it."""
-    data = memoryview(path.read_bytes())
-    offset = 4 + int.from_bytes(data[:4], "little") if data[4:6] == b'{"' else 0
-    try:
-        return data[offset:], json.loads(bytes(data[4:offset]) or "{}")
-    except (ValueError, RecursionError) as error:
-        raise ModelError(f"The engine {path} has damaged metadata ({error}). Export it again.") from error
+    with path.open("rb", buffering=0) as file:
+        start, metadata = file.read(6), {}
+        file.seek(0)
+        if start[4:] == b'{"':
+            length = min(int.from_bytes(file.read(4), "little"), _MAX_METADATA)
+            try:
+                metadata = json.loads(file.read(length))
+            except (ValueError, RecursionError) as error:
+                raise ModelError(f"The engine {path} has damaged metadata. Export it again.") from error
+        return file.read(), metadata
 
 
-def describe_plan(plan: memoryview, path: Path) -> dict[str, Any]:
+def describe_plan(plan: bytes, path: Path) -> dict[str, Any]:
     """Loads a plan on the current CUDA device, for the largest shapes of its `input` and `outputs`."""
     trt = load_tensorrt()
     with collected_errors() as errors:
