@@ -1,4 +1,4 @@
-"""The other processes of the node's benchmarks, which start them: a camera, and the two nodes to compare with."""
+"""The processes that the node's benchmarks start: a camera, and the two nodes to compare with."""
 
 import json
 import signal

@@ -75,7 +75,7 @@ def detector(arguments, **settings):
 
 @contextmanager
 def camera(topics, image):
-    """Yields `shoot(size_wh, rate, seconds)`, which starts a run and gives a function that waits for its count."""
+    """Yields `shoot(size_wh, rate, seconds)`, which starts a run and gives a function for its count."""
     command = [HERE / "node_neighbours.py", "camera", image or "", *topics]
     with child(*command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
 
@@ -106,7 +106,7 @@ def cpu_seconds(process):
 
 
 class Consumer:
-    """Notes each answer's age and its number of boxes. It reads only those bytes, as a C++ node nearly would."""
+    """Notes each answer's age and its number of boxes. It reads only those bytes, to add no delay."""
 
     def __init__(self, topics):
         import rclpy

@@ -119,7 +119,8 @@ def cameras(arguments):
         median, p99 = np.percentile(ages, [50, 99])
         rig.row(
             f"{len(names)} cameras, 640x480 at {sent / len(names) / arguments.seconds:.0f} Hz",
-            f"{len(ages):,} of {sent:,} answered; median {median:.2f} ms, p99 {p99:.2f} ms; {cores:.0%} of a core",
+            f"{len(ages):,} of {sent:,} answered; median {median:.2f} ms, p99 {p99:.2f} ms; "
+            f"{cores:.0%} of a core",
         )
 
 
@@ -139,7 +140,8 @@ def overload(arguments):
     medians = ", ".join(f"{np.median(part):.2f}" for part in np.array_split(ages, 5))
     rig.row(
         f"{sent / arguments.seconds:,.0f} frames a second, with a capacity of {capacity:,.0f}",
-        f"{len(ages) / arguments.seconds:,.0f} answered a second; median age in each fifth of the run {medians} ms",
+        f"{len(ages) / arguments.seconds:,.0f} answered a second; "
+        f"median age by fifth of the run: {medians} ms",
     )
 
 

@@ -10,6 +10,7 @@ from support.ros import Probe, class_ids, image_message, stamped, xyxy
 
 # isort: split
 from rclpy.qos import DurabilityPolicy, QoSProfile
+from rclpy.serialization import serialize_message
 from sensor_msgs.msg import CompressedImage, Image
 from vision_msgs.msg import LabelInfo
 
@@ -180,6 +181,11 @@ def test_bad_frames_do_not_flood_the_log(running):
         running.raw.publisher.publish(image_message(SCENE, "unheard_of"))
         running.raw.ask(image_message(SCENE))
     assert running.node.log.count("skipped a bad frame") - before < 10
+
+
+def test_a_message_that_is_cut_off_in_transit_is_skipped(running):
+    running.raw.publisher.publish(serialize_message(image_message(SCENE))[:1000])
+    assert len(running.raw.ask(image_message(SCENE)).detections) == len(CELLS)
 
 
 def test_time_that_jumps_back_or_stands_still_is_harmless(running):

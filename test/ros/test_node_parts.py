@@ -71,6 +71,7 @@ def test_where_the_outputs_go(settings, expected):
     [
         ({"image_topics": ["/a/image", "/a/image/compressed"]}, "both publish on /a/detections"),
         ({"image_topics": ["a", "b"], "detection_topics": ["x", "/robot/x"]}, "both publish on /robot/x"),
+        ({"image_topics": "debug_image"}, "own output"),
         ({"image_topics": ["a/i", "b/i"], "depth_topics": ["a/d"]}, "depth_topics lists 1"),
         ({"image_topics": [f"c{index}/i" for index in range(65)]}, "the limit is 64"),
     ],

@@ -22,7 +22,9 @@ class EngineBuilderNode(Node):
         self._lifetime = lifetime
         self._diagnostics = Diagnostics(self)
         own = given_parameters(self)
-        self._options = BuilderSettings(**{name: own.get(name) for name in BuilderSettings.options()})
+        self._options = BuilderSettings.from_mapping(
+            {name: own.get(name) for name in BuilderSettings.options()}
+        )
         detector_name, detectors = _as_seen_by(self._options.detector_name)
         given = {
             name: value for name, value in (own | detectors).items() if name not in BuilderSettings.options()

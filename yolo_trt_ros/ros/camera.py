@@ -9,6 +9,7 @@ from sensor_msgs.msg import CompressedImage, Image
 from yolo_trt_ros.detector import Detector
 from yolo_trt_ros.errors import FrameError
 from yolo_trt_ros.frame import Frame
+from yolo_trt_ros.images import as_mosaic
 from yolo_trt_ros.ros.health import CameraHealth
 from yolo_trt_ros.ros.receiver import Input
 from yolo_trt_ros.ros.settings import NodeSettings
@@ -84,7 +85,7 @@ class Camera:
     def _decode(self, waiting: list[tuple[Any, float]]) -> None:
         for message, arrived in waiting:
             try:
-                frame = _as_mosaic(self._detector.decode(message.data), message.format)
+                frame = as_mosaic(self._detector.decode(message.data), message.format)
             except FrameError as error:
                 self.health.count_bad_frame(error)
             else:
@@ -95,13 +96,3 @@ class Camera:
         self.size_wh = frame.width, frame.height
         if self._inference.put(Shot(self._index, header, frame, arrived), self._index):
             self.health.dropped += 1
-
-
-def _as_mosaic(frame: Frame, format_text: str) -> Frame:
-    """image_transport compresses a Bayer mosaic as a grey picture, and names the pattern in the format."""
-    encoding = format_text.partition(";")[0].strip()
-    if encoding.startswith("bayer_") and " compressed" in format_text:
-        samples = frame.rows.view(f"u{frame.encoding.sample_bytes}")
-        mosaic = samples[:, : frame.width * frame.encoding.samples : frame.encoding.samples]
-        return Frame.from_array(mosaic, f"{encoding.rstrip('0123456789')}{8 * mosaic.itemsize}")
-    return frame

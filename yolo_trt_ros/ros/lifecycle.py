@@ -49,7 +49,7 @@ class DetectorNode(ManagedNode):
             return
         with self.transition_lock:
             if self.state == "unconfigured" and self.trigger_configure() == TransitionCallbackReturn.SUCCESS:
-                self.executor.create_task(self._autostart_activate)
+                self.call_soon(self._autostart_activate)
 
     def stop(self) -> None:
         with self.transition_lock:
@@ -132,7 +132,7 @@ class DetectorNode(ManagedNode):
         """Called by a thread of the pipeline, which has stopped and cannot join itself."""
         self._fault = self._fault or error
         self.failure = log_failure("Detection has stopped", error)
-        self.executor.create_task(self._leave_active)
+        self.call_soon(self._leave_active)
 
     def _leave_active(self) -> None:
         with self.transition_lock:

@@ -38,6 +38,11 @@ class ManagedNode(LifecycleNode):
     def state(self) -> str:
         return str(self._state_machine.current_state[1])
 
+    def call_soon(self, work: Callable[[], None]) -> None:
+        """Runs it on the executor's thread."""
+        if self.executor:
+            self.executor.create_task(work)
+
     def attempt(self, transition: str, work: Callable[[], None]) -> Any:
         # rclpy would swallow the exception without a word.
         try:

@@ -48,7 +48,7 @@ class Parameters:
     def __init__(self, node: Node, on_change: Callable[[dict[str, Any]], None]) -> None:
         self.settings, self.warnings = read_settings(given_parameters(node), node.get_fully_qualified_name())
         self._on_change = on_change
-        declarations = [
+        declarations: list[Any] = [
             (name, _parameter_value(getattr(self.settings, name)), _describe(option))
             for name, option in NodeSettings.options().items()
         ]

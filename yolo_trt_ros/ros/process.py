@@ -137,7 +137,7 @@ def _run_node(make_node: Callable[[Lifetime], Program], lifetime: Lifetime) -> i
         rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
     except (RuntimeError, rclpy_implementation.UnknownROSArgsError) as error:
         raise SettingError(f"ROS refuses the arguments or the params file: {error}") from error
-    node = make_node(lifetime)
+    node: Any = make_node(lifetime)
     # It serves no frames. Jazzy's EventsExecutor deadlocks when another thread makes a publisher.
     executor = SingleThreadedExecutor()
     executor.add_node(node)
@@ -148,7 +148,7 @@ def _run_node(make_node: Callable[[Lifetime], Program], lifetime: Lifetime) -> i
 
     def finish() -> None:
         starting.join()
-        executor.wake()
+        executor.create_task(lambda: None)  # `wake` alone does not make spin_once return.
         spinning.join()
         node.stop()
 

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from rclpy.callback_groups import CallbackGroup
+from rclpy.callback_groups import ReentrantCallbackGroup
 from rclpy.guard_condition import GuardCondition
 from rclpy.impl.implementation_singleton import rclpy_implementation as _rclpy
 from rclpy.node import Node
@@ -30,7 +30,7 @@ OnMessage = Callable[[Any, int], None]
 _FOREVER = -1
 
 
-class ReceiverGroup(CallbackGroup):
+class ReceiverGroup(ReentrantCallbackGroup):
     """Marks the subscriptions that the node must not show to its executor."""
 
 

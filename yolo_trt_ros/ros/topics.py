@@ -44,6 +44,11 @@ def plan_topics(settings: NodeSettings, resolve: Resolve) -> list[CameraTopics]:
                     f"The cameras {owner.name} and {camera.name} would both publish on {resolve(topic)}. "
                     "Give each its own topic in detection_topics."
                 )
+    for camera in cameras:
+        if camera.name in owners:
+            raise SettingError(
+                f"image_topics: {camera.name} is this node's own output. Name the camera's topic."
+            )
     return cameras
 
 

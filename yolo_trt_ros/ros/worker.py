@@ -70,7 +70,8 @@ class Worker(Generic[ItemT]):
         self._woken.set()
         self._thread.join()
         with self._working:
-            for queue in (self._turns, *self._lanes):
+            self._turns.clear()
+            for queue in self._lanes:
                 queue.clear()
 
     def _run(self) -> None:
