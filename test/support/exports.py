@@ -115,22 +115,27 @@ def yolov8(g, classes, bins=16, corners=False, offset=0.5, activation="Sigmoid",
     return g("Concat", *parts, *([g("Sigmoid", g.branch(features, extra))] if extra else []), axis=1)
 
 
-def best_rows(g, classes, bins=1):
-    """[batch, cells, 6] of corners, score and class; then the corners and the scores by themselves."""
+def boxes_and_scores(g, classes, bins):
     table = g("Transpose", yolov8(g, classes, bins, corners=True), perm=[0, 2, 1])
-    boxes, scores = g("Split", table, [4, classes], axis=2, outputs=2)
+    return g("Split", table, [4, classes], axis=2, outputs=2)
+
+
+def best_rows(g, classes):
+    """[batch, cells, 6] of corners, score and class; then the corners and the scores by themselves."""
+    boxes, scores = boxes_and_scores(g, classes, bins=16)
     best, ids = g("ReduceMax", scores, axes=[2]), g("Cast", g("ArgMax", scores, axis=2), to=TensorProto.FLOAT)
     return g("Concat", boxes, best, ids, axis=2), boxes, best
 
 
-def yolo26(g, classes, count=20):
-    rows, _, best = best_rows(g, classes)
-    _, order = g("TopK", best, [count], axis=1, outputs=2)
-    return g("GatherElements", rows, g("Tile", order, [1, 1, 6]), axis=1)
+def yolo26(g, classes, count=80):
+    boxes, scores = boxes_and_scores(g, classes, bins=1)
+    best, order = g("TopK", g.reshape(scores, -1, 1), [count], axis=1, outputs=2)
+    boxes = g("GatherElements", boxes, g("Tile", g("Div", order, classes), [1, 1, 4]), axis=1)
+    return g("Concat", boxes, best, g("Cast", g("Mod", order, classes), to=TensorProto.FLOAT), axis=2)
 
 
 def with_nms_inside(g, classes):
-    rows, boxes, best = best_rows(g, classes, bins=16)
+    rows, boxes, best = best_rows(g, classes)
     kept = g("NonMaxSuppression", boxes, g("Transpose", best, perm=[0, 2, 1]), [100], [0.5])
     return g("Gather", rows, g("Gather", kept, 2, axis=1), axis=1)
 

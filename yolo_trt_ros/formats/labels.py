@@ -50,7 +50,7 @@ def read_labels(source: str | Path) -> Names:
     if path.stat().st_size > _MAX_FILE_SIZE:
         raise ModelError(f"labels: {path} is over 1 MiB, so it is no list of class names. Check the path.")
     try:
-        text = path.read_text("utf-8-sig")
+        text = path.read_text("utf-8-sig").replace("\N{NO-BREAK SPACE}", " ")
         if "\0" in text:
             raise UnicodeError
         is_yaml = path.suffix.lower() in (".yaml", ".yml", ".json") or _YAML.search(text.lstrip())

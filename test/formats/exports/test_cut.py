@@ -7,8 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnx import TensorProto, helper, numpy_helper
 from support import exports
-from support.exports import Sketch, corners, export, load, pictures, run
+from support.exports import Sketch, corners, export, load, pictures, run, save
 
+from yolo_trt_ros.detector import Detector
 from yolo_trt_ros.errors import ModelError, SettingError
 from yolo_trt_ros.formats.exports.proof import every_candidate
 from yolo_trt_ros.graph.editing import declare
@@ -103,18 +104,21 @@ def test_a_decode_that_differs_slightly_is_run_uncut(write, options, read, tmp_p
         load(source, tmp_path, input_width=320)
 
 
-def test_an_end_to_end_head_loses_its_top_k_and_gets_no_nms(tmp_path):
+def test_an_end_to_end_head_gives_what_its_own_top_k_gives(backend, tmp_path):
     source = export(exports.yolo26, 5)
     model = load(source, tmp_path)
-    assert is_cut(model) and model.spec.family == "yolov10" and not model.spec.head.suppression.enabled
-    [found], expected = candidates(model, pictures()), run(source, pictures())[0][0]
-    best = np.argsort(-found.scores)[: len(expected)]
-    np.testing.assert_allclose(
-        np.c_[found.xyxy, found.scores, found.class_indices][best], expected, atol=0.01
-    )
+    assert is_cut(model) and model.spec.family == "yolov10"
+    rgb = (pictures() * 255).astype(np.uint8)
+    [[expected]] = run(source, rgb / np.float32(255))
+    assert len(np.unique(expected[:, :4], axis=0)) < len(expected)
+    with Detector(save(source, tmp_path), backend=backend, precision="fp32", max_detections=120) as detector:
+        found = detector.detect(np.ascontiguousarray(rgb[0, ::-1].transpose(1, 2, 0)))
+    rows = np.c_[found.xyxy / 100, found.scores, found.class_indices]
+    expected[:, :4] = expected[:, :4].clip(0, (96, 64, 96, 64)) / 100
+    assert all(np.abs(rows - row).max(axis=1).min() < 0.01 for row in expected)
 
 
-@pytest.mark.parametrize("write", [exports.with_nms_inside, lambda g, n: exports.best_rows(g, n, 16)[0]])
+@pytest.mark.parametrize("write", [exports.with_nms_inside, lambda g, n: exports.best_rows(g, n)[0]])
 def test_a_selection_inside_the_export_gives_way_to_ours(write, tmp_path):
     model = load(export(write, 2), tmp_path)
     assert is_cut(model) and model.spec.head.suppression.enabled

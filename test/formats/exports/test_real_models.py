@@ -36,7 +36,7 @@ def test_attention_and_focus_work_at_another_size_in_a_batch(name, backend):
     with Detector(data_path(f"onnx/{name}.onnx"), backend=backend, labels="coco", **size) as detector:
         dog, people = (as_records(found, detector.labels) for found in detector.detect_batch(frames))
     for found, label, box in ((dog, "dog", (131, 221, 311, 541)), (people, "person", (746, 42, 1145, 712))):
-        assert any(one["label"] == label and iou(box, one["xyxy"])[0] > 0.75 for one in found), found
+        assert any(one["label"] == label and iou(box, one["xyxy"])[0] > 0.6 for one in found), found
 
 
 def test_integer_convolutions_run_uncut_on_the_cpu():

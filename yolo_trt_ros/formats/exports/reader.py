@@ -82,7 +82,9 @@ def _refuse_third_branch(export: Export, shapes: Shapes, levels: Levels) -> None
 def _describe(export: Export, proven: Proven, tail: Tail, settings: Settings) -> ModelSpec:
     head, kin = proven.head_at(export.wanted_wh), proven.family
     if kin == "yolov8" and (tail.ranks_without_nms or export.metadata.get("end2end") == "True"):
-        head, kin = replace(head, suppression=heads.NO_SUPPRESSION), "yolov10"
+        # Its own top-k ranks every class of a box. The best class alone would cost YOLO26n 1.7 AP points.
+        head = replace(head, suppression=heads.NO_SUPPRESSION, classes_per_box=head.class_count)
+        kin = "yolov10"
     named = named_family(settings.family)
     described = metadata_family(export.metadata)
     if named and named != described and KIN[named].removesuffix("-decoded") != kin:
