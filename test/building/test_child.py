@@ -10,6 +10,7 @@ import pytest
 from support.engines import network_settings
 
 from yolo_trt_ros import building
+from yolo_trt_ros.backends.cuda import has_nvidia_gpu
 from yolo_trt_ros.errors import Cancelled, ModelError, UserError
 
 pytestmark = pytest.mark.usefixtures("needs_builder")
@@ -88,6 +89,7 @@ def test_the_child_ends_with_its_parent(tmp_path, number):
     assert builders(parent.pid) == []
 
 
+@pytest.mark.skipif(has_nvidia_gpu(), reason="the limit would stop nvcc first")
 def test_a_full_disk_leaves_nothing_half_written(tmp_path):
     settings = network_settings(tmp_path)
     script = (

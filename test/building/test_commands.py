@@ -2,22 +2,23 @@ import json
 
 import pytest
 from support.data import data_path
-from support.engines import infer, load_network, write_pictures
+from support.engines import infer_half, load_network, write_pictures
 
 from yolo_trt_ros.building.check import sample_inputs
 from yolo_trt_ros.building.table import read_table
 from yolo_trt_ros.cli import main
 from yolo_trt_ros.engine.file import read_engine
+from yolo_trt_ros.engine.tensorrt_api import tensorrt_release
 
 
 @pytest.fixture
 def recorded(tmp_path, monkeypatch):
-    """The network's one head tensor, for the input that is saved as in.bin."""
+    """The network's one head tensor, in float16, for the input that is saved as in.bin."""
     monkeypatch.chdir(tmp_path)
     model = load_network(tmp_path)
     inputs = sample_inputs(model.spec.recipe)
     inputs.tofile("in.bin")
-    [tensor] = infer(model, inputs).values()
+    [tensor] = infer_half(model, inputs).values()
     return tensor
 
 
@@ -28,12 +29,13 @@ def run(line):
 @pytest.mark.usefixtures("needs_builder", "recorded")
 def test_build_writes_the_engine_plan_and_table_but_overwrites_none(tmp_path, capsys):
     write_pictures(tmp_path / "pictures")
-    line = "build --engine net.engine --precision fp8 --calibration pictures"
+    precision = "fp8" if "RTX 1.4" in tensorrt_release() else "int8"
+    line = f"build --engine net.engine --precision {precision} --calibration pictures"
     line += " --save-plan plan --save-calibration table"
     assert run(line) == 0
     assert capsys.readouterr().out == "net.engine\n"
     assert (tmp_path / "plan").read_bytes() == read_engine(tmp_path / "net.engine").engine.plan
-    assert read_table(tmp_path / "table").precision == "fp8"
+    assert read_table(tmp_path / "table").precision == precision
     assert run(line) == 2
     assert "plan exists" in capsys.readouterr().err
     assert run("build --save-plan net.weights --overwrite") == run("build --engine a --save-plan a") == 2

@@ -21,7 +21,7 @@ from yolo_trt_ros.building.engines import engine_for
 from yolo_trt_ros.engine.build import build_plan
 from yolo_trt_ros.engine.cache import entry_path, look_up
 from yolo_trt_ros.engine.file import peek_origin, read_engine, write_engine
-from yolo_trt_ros.engine.origin import Target
+from yolo_trt_ros.engine.origin import Target, digest_of_files
 from yolo_trt_ros.engine.prebuilt import read_prebuilt
 from yolo_trt_ros.errors import ModelError, SettingError
 from yolo_trt_ros.graph.quantise import convolutions, quantise, upgraded
@@ -197,6 +197,23 @@ def test_ultralytics_metadata_is_split_from_the_plan(tmp_path):
     assert read_prebuilt(tmp_path / "whole") == (b"ftrt", {"a": 1})
     with pytest.raises(ModelError, match="damaged metadata"):
         read_prebuilt(tmp_path / "cut")
+
+
+def test_an_ultralytics_engine_gets_its_head_and_names_from_its_shapes_and_metadata(tmp_path):
+    metadata = json.dumps({"task": "detect", "names": {0: "cat", 1: "dog"}, "args": {"half": True}}).encode()
+    path = tmp_path / "model.onnx"
+    path.write_bytes(len(metadata).to_bytes(4, "little") + metadata + b"ftrt")
+    # As an earlier start on a GPU left them.
+    kept = tmp_path / "shapes" / f"{digest_of_files([path])[:24]}.json"
+    kept.parent.mkdir()
+    kept.write_text(json.dumps({"input": [1, 3, 384, 640], "outputs": {"output0": [1, 6, 5040]}}))
+    engine = engine_for(Target("TensorRT 10.3.0"), Settings(model=str(path), cache_dir=str(tmp_path)))
+    assert (engine.plan, engine.precision, engine.spec.labels) == (b"ftrt", "fp16", ("cat", "dog"))
+    assert (engine.spec.family, engine.spec.recipe.height, engine.spec.head.candidate_count) == (
+        "yolov8",
+        384,
+        5040,
+    )
 
 
 def test_a_model_with_its_own_quantisation_is_taken_as_it_is(built, tmp_path):

@@ -42,9 +42,9 @@ def read_table(path: Path) -> Table:
             raise ValueError(f"it is over {_MAX_SIZE >> 20} MiB")
         fields = json.loads(path.read_text("utf-8-sig"))
         if fields.pop("format", None) != FORMAT:
-            raise ValueError("it is some other JSON")
+            raise ValueError(f"it is some other JSON, without the format {FORMAT!r}")
         if (version := fields.pop("version")) != FORMAT_VERSION:
-            raise ValueError(f"its format is version {version}, which needs a newer yolo_trt_ros")
+            raise ValueError(f"its format is version {version!r}, which needs a newer yolo_trt_ros")
         table = Table(**fields)
         if not all(0 <= limit <= _LARGEST_RANGE for limit in table.ranges.values()):
             raise ValueError(f"a range is not from 0 to {_LARGEST_RANGE:g}")

@@ -104,12 +104,15 @@ def _open_ways(
         ways.append(("engine", backend, engine.precision in QUANTISED))
         if engine_alone:
             return ways, any(level.class_ids for level in engine.spec.head.levels)
-        settings = replace(
-            settings, input_width=engine.spec.recipe.width, input_height=engine.spec.recipe.height
-        )
     elif settings.backend == "auto":
         logger.warning("There is no NVIDIA GPU here, so no engine is verified.")
     source = formats.load(settings, progress)
+    if ways:
+        # A named engine may have been built at a size that the settings do not give.
+        width, height = ways[0][1].spec.recipe.width, ways[0][1].spec.recipe.height
+        if (width, height) != (source.spec.recipe.width, source.spec.recipe.height):
+            settings = replace(settings, input_width=width, input_height=height)
+            source = formats.load(settings, progress)
     if (model := quantised(source, settings, progress)) is not source:
         ways.insert(0, (QUANTISED_REFERENCE, CpuBackend(model), True))
     return [("reference", CpuBackend(source), False), *ways], ranks_rows(source)
