@@ -13,7 +13,10 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor, wait
+from functools import cache
 from itertools import cycle, islice
+from multiprocessing import get_context
 from pathlib import Path
 
 from yolo_trt_ros.evaluation.bag_export import bag_writer
@@ -22,7 +25,7 @@ from yolo_trt_ros.sources import open_source
 _FRAME_TIME_NS = 10**8
 _PEER_WARM_UP = 20
 
-# A child starts with its parent's peak in ru_maxrss, so the parent stays small until ours have run.
+# A child starts with its parent's peak in ru_maxrss, so the peer runs in a process of its own.
 _OURS = """
 import resource, sys
 from yolo_trt_ros.cli import main
@@ -66,12 +69,25 @@ def run_ours(bag, output, options):
     return rate
 
 
-def run_peer(bag, model, frames, on_gpu):
-    import cv2
+@cache
+def loaded_peer(model, on_gpu):
+    import numpy as np
     from peer import load_ultralytics
-    from rosbags.highlevel import AnyReader
 
     peer = load_ultralytics(model, on_gpu)
+    peer.predict(np.zeros((576, 768, 3), np.uint8), verbose=False)
+    return peer
+
+
+def prepare_peer(model, on_gpu):
+    loaded_peer(model, on_gpu)
+
+
+def run_peer(bag, model, frames, on_gpu):
+    import cv2
+    from rosbags.highlevel import AnyReader
+
+    peer = loaded_peer(model, on_gpu)
     boxes = []
     with AnyReader([bag]) as reader:
         for position, (connection, _, data) in enumerate(islice(reader.messages(), _PEER_WARM_UP + frames)):
@@ -80,11 +96,7 @@ def run_peer(bag, model, frames, on_gpu):
             image = cv2.imdecode(reader.deserialize(data, connection.msgtype).data, cv2.IMREAD_COLOR)
             boxes.append(peer.predict(image, conf=0.25, iou=0.45, verbose=False)[0].boxes.data.cpu().numpy())
         rate = len(boxes) / (time.perf_counter() - start)
-    print(
-        f"peer {len(boxes):6,} frames: {rate:7,.0f} a second, "
-        f"{sum(map(len, boxes)) / len(boxes):.2f} boxes a frame"
-    )
-    return rate
+    return rate, sum(map(len, boxes)) / len(boxes)
 
 
 def main():
@@ -95,36 +107,33 @@ def main():
     parser.add_argument("--model", type=Path, help="Another Ultralytics export.")
     parser.add_argument("--backend", default="tensorrt", choices=("tensorrt", "cpu"))
     parser.add_argument(
-        "--frames", type=int, default=1500, help="The short bag's; the long one has ten times as many."
+        "--frames", type=int, default=2000, help="The short bag's; the long one has ten times as many."
     )
     parser.add_argument("--peer-frames", type=int, default=300, help="0 leaves the peer out.")
     arguments, more_options = parser.parse_known_args()
     model = arguments.model or arguments.data / "onnx" / "yolov8n.onnx"
     options = ["--model", model, "--backend", arguments.backend, *more_options]
     source = open_source(arguments.data / "bags" / "vtest_mcap")
+    on_gpu = arguments.backend != "cpu"
 
-    with tempfile.TemporaryDirectory() as name:
+    with tempfile.TemporaryDirectory() as name, ProcessPoolExecutor(1, get_context("spawn")) as peer:
         folder = Path(name)
-        # The engine is built, and its kernels compiled, while the bags are written.
-        first = [
-            sys.executable,
-            "-m",
-            "yolo_trt_ros.cli",
-            "evaluate",
-            repeat_bag(source, folder / "first", 8),
-            *options,
-        ]
-        with subprocess.Popen(first, stdout=subprocess.DEVNULL) as building:
+        # Both engines are built, and their kernels compiled, while the bags are written.
+        peer_ready = [peer.submit(prepare_peer, model, on_gpu)] if arguments.peer_frames else []
+        first = ["evaluate", repeat_bag(source, folder / "first", 8), *options]
+        with subprocess.Popen([sys.executable, "-c", _OURS, *first], stdout=subprocess.DEVNULL) as building:
             bags = [repeat_bag(source, folder / f"bag{times}", times * arguments.frames) for times in (1, 10)]
         if building.returncode:
             sys.exit(building.returncode)
+        wait(peer_ready)
         rates = [run_ours(bag, folder / f"{bag.name}-results", options) for bag in bags]
         print(f"Ten times the frames took {10 * rates[0] / rates[1]:.1f} times as long.", flush=True)
         if arguments.peer_frames:
-            peer_rate = run_peer(bags[1], model, arguments.peer_frames, arguments.backend != "cpu")
+            rate, boxes = peer.submit(run_peer, bags[1], model, arguments.peer_frames, on_gpu).result()
+            print(f"peer: {rate:,.0f} frames a second, {boxes:.2f} boxes a frame")
             print(
-                f"Ours is {rates[0] / peer_rate:.1f}x the peer on the short bag, "
-                f"{rates[1] / peer_rate:.1f}x on the long."
+                f"Ours is {rates[0] / rate:.1f}x as fast on the short bag, "
+                f"{rates[1] / rate:.1f}x on the long."
             )
 
 

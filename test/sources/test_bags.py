@@ -3,9 +3,11 @@ import sqlite3
 
 import numpy as np
 import pytest
-from support.evaluation import CAMERA, DELAY, png, stamp, write_bag
+from support.evaluation import CAMERA, DELAY, image_bytes, png, stamp, write_bag
 
 from yolo_trt_ros.errors import FrameError, UserError
+from yolo_trt_ros.evaluation.bag_export import bag_writer
+from yolo_trt_ros.frame import ENCODINGS
 from yolo_trt_ros.sources import decode_in_order, expand_sources, open_source
 
 PICTURES = list(np.random.default_rng(0).integers(0, 256, (24, 160, 200, 3), np.uint8))
@@ -108,7 +110,9 @@ def test_messages_still_in_the_write_ahead_log_are_read(tmp_path):
         file.parent, tmp_path / "lost power #1", ignore=shutil.ignore_patterns("*.yaml")
     )
     database.close()
-    assert positions(open_source(left_behind)) == list(range(24))
+    source = open_source(left_behind)
+    assert positions(source) == list(range(24))
+    assert "cut short" in source.warnings[0]
 
 
 def test_a_split_bag_is_read_in_the_order_of_its_numbers(tmp_path):
@@ -157,3 +161,13 @@ def test_a_bad_frame_is_an_error_in_its_place(tmp_path):
         True,
         False,
     ]
+
+
+def test_a_compressed_bayer_mosaic_keeps_its_pattern(tmp_path):
+    mosaic = PICTURES[0][..., 0]
+    kind, data = image_bytes(png(np.dstack([mosaic] * 3)), 1, form="bayer_grbg8; png compressed bayer_grbg8")
+    with bag_writer(tmp_path / "bag") as write:
+        write(CAMERA, kind, 1, data)
+    [(_, frame)] = decode_in_order(open_source(tmp_path / "bag"))
+    assert frame.encoding == ENCODINGS["bayer_grbg8"]
+    np.testing.assert_array_equal(frame.rows, mosaic)

@@ -1,5 +1,3 @@
-import os
-
 import numpy as np
 import pytest
 from support.evaluation import png
@@ -7,6 +5,7 @@ from support.evaluation import png
 from yolo_trt_ros.errors import FrameError, UserError
 from yolo_trt_ros.frame import Frame
 from yolo_trt_ros.sources import Sample, decode_in_order, open_source
+from yolo_trt_ros.sources.decoding import MAX_AHEAD
 
 
 @pytest.fixture
@@ -85,4 +84,4 @@ def test_decoding_keeps_the_order_and_reads_only_a_little_ahead():
 
     for number, (sample, frame) in enumerate(decode_in_order(samples())):
         assert (sample.name, frame.width) == (str(number), number + 1)
-        assert len(taken) - number <= 3 * os.cpu_count() + 1
+        assert len(taken) - number <= MAX_AHEAD

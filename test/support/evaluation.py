@@ -62,13 +62,13 @@ def true_boxes(scenes, seed=None):
     return frames
 
 
-def image_bytes(content, stamp_ns, frame_id="camera", ros1=False):
+def image_bytes(content, stamp_ns, frame_id="camera", ros1=False, form="png"):
     """A CompressedImage of bytes, or an Image of an array; and its type."""
     store = get_typestore(Stores.ROS1_NOETIC) if ros1 else standard_types()
     time = store.types["builtin_interfaces/msg/Time"](*divmod(stamp_ns, 10**9))
     header = store.types["std_msgs/msg/Header"](*([0] if ros1 else []), time, frame_id)
     if isinstance(content, bytes):
-        kind, fields = COMPRESSED_IMAGE, ("png", np.frombuffer(content, np.uint8))
+        kind, fields = COMPRESSED_IMAGE, (form, np.frombuffer(content, np.uint8))
     else:
         kind, fields = IMAGE, (*content.shape[:2], "bgr8", 0, content[0].nbytes, content.ravel())
     return kind, bytes(

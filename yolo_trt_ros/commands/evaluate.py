@@ -130,7 +130,7 @@ def _summary(metrics: dict[str, Any]) -> Iterator[str]:
     )
     yield f"{metrics['frames']:,} frames{pace}"
     commonest = ", ".join(
-        f"{count:,} {name}" for name, count in list(metrics["detections_by_class"].items())[:5]
+        f"{name} ({count:,})" for name, count in list(metrics["detections_by_class"].items())[:5]
     )
     tracks = "" if metrics["tracks"] is None else f" in {metrics['tracks']:,} tracks"
     yield f"{metrics['detections']:,} detections{tracks} at {threshold:g}" + (

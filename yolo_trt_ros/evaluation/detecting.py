@@ -3,6 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from yolo_trt_ros.frame import Frame
 from yolo_trt_ros.progress import Progress, ignore_progress
 from yolo_trt_ros.settings import MAX_BATCH, MAX_DETECTIONS, Settings
 from yolo_trt_ros.sources import Sample, Source, decode_in_order
+from yolo_trt_ros.sources.decoding import Decoded
 from yolo_trt_ros.sources.source import NANOSECONDS
 from yolo_trt_ros.tracking import LOW_CONFIDENCE, Tracker
 
@@ -67,8 +69,8 @@ def detect_source(
     track = _tracking(*request.thresholds) if request.tracking else None
     in_flight: deque[tuple[Sample, tuple[int, int], int]] = deque()
 
-    def frames() -> Iterator[Frame]:
-        for sample, frame in decode_in_order(source):
+    def frames(decoded: Iterator[Decoded]) -> Iterator[Frame]:
+        for sample, frame in decoded:
             if isinstance(frame, Frame):
                 in_flight.append((sample, (frame.width, frame.height), time.perf_counter_ns()))
                 yield frame
@@ -76,13 +78,15 @@ def detect_source(
                 builder.skip(sample, frame)
 
     start = reported = time.perf_counter_ns()
-    for done, detections in enumerate(detector.detect_stream(frames())):
-        now = time.perf_counter_ns()
-        sample, size, handed_over = in_flight.popleft()
-        builder.add(sample, size, track(detections, sample) if track else detections, now - handed_over)
-        if now - reported > _PROGRESS_INTERVAL_NS:
-            reported = now
-            progress(f"Detecting in {source.path.name}", done / source.count if source.count else None)
+    # The node's decoder, so that both see the same pixels. Its threads must end before the detector.
+    with closing(decode_in_order(source.decoded_by(detector.decode))) as decoded:
+        for done, detections in enumerate(detector.detect_stream(frames(decoded))):
+            now = time.perf_counter_ns()
+            sample, size, handed_over = in_flight.popleft()
+            builder.add(sample, size, track(detections, sample) if track else detections, now - handed_over)
+            if now - reported > _PROGRESS_INTERVAL_NS:
+                reported = now
+                progress(f"Detecting in {source.path.name}", done / source.count if source.count else None)
     builder.notes.seconds = (time.perf_counter_ns() - start) / NANOSECONDS
     builder.notes.warnings += source.warnings
     return builder.finish()

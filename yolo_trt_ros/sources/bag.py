@@ -34,6 +34,11 @@ class Bag:
         self.counts = self._counts_in_metadata() or self._counts_in_files()
         if not self.counts:
             raise UserError(f"{path} holds no message that can be read. Check that it is a ROS bag.")
+        # Unlike the other formats, an SQLite file that lacks its last messages looks whole.
+        last = self.files[-1]
+        unclosed = path.is_dir() and not (path / "metadata.yaml").exists()
+        if last.suffix.lower() == ".db3" and (unclosed or salvage.has_write_ahead_log(last)):
+            self._note_damage(last)
 
     def pick_topic(self, types: Collection[str], wanted: str | None, what: str, option: str) -> str:
         """The wanted topic, or the only one of those types."""

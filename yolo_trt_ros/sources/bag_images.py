@@ -7,10 +7,10 @@ from typing import Any
 
 from yolo_trt_ros.errors import FrameError
 from yolo_trt_ros.frame import Frame
-from yolo_trt_ros.images import decode_image
+from yolo_trt_ros.images import as_mosaic, decode_image
 from yolo_trt_ros.sources.bag import Bag
 from yolo_trt_ros.sources.message_types import COMPRESSED_IMAGE, IMAGE, parse, stamp_of
-from yolo_trt_ros.sources.source import Sample, Source, stamp_name
+from yolo_trt_ros.sources.source import Decoder, Sample, Source, stamp_name
 
 
 class BagSource(Source):
@@ -27,12 +27,15 @@ class BagSource(Source):
         self.warnings = self.bag.warnings
 
     def __iter__(self) -> Iterator[Sample]:
-        return self._samples(None)
+        return self._samples(None, decode_image)
+
+    def decoded_by(self, decoder: Decoder) -> Iterator[Sample]:
+        return self._samples(None, decoder)
 
     def samples_at(self, log_times: Collection[int]) -> Iterator[Sample]:
-        return self._samples(log_times)
+        return self._samples(log_times, decode_image)
 
-    def _samples(self, log_times: Collection[int] | None) -> Iterator[Sample]:
+    def _samples(self, log_times: Collection[int] | None, decoder: Decoder) -> Iterator[Sample]:
         for channel, log_time, data in self.bag.messages(self.topic, log_times):
             try:
                 message = parse(channel, data)
@@ -40,7 +43,9 @@ class BagSource(Source):
                 yield Sample(stamp_name(log_time), log_time, log_time, "", partial(_fail, str(error)))
                 continue
             stamp = stamp_of(message)
-            decode = partial(_raw_frame if channel.type == IMAGE else _compressed_frame, message)
+            decode = (
+                partial(_raw_frame, message) if channel.type == IMAGE else partial(_decoded, message, decoder)
+            )
             # Some drivers leave every stamp at zero.
             yield Sample(stamp_name(stamp or log_time), stamp, log_time, message.header.frame_id, decode)
 
@@ -51,8 +56,8 @@ def _raw_frame(image: Any) -> Frame:
     )
 
 
-def _compressed_frame(image: Any) -> Frame:
-    return decode_image(image.data)
+def _decoded(image: Any, decoder: Decoder) -> Frame:
+    return as_mosaic(decoder(image.data), image.format)
 
 
 def _fail(reason: str) -> Frame:

@@ -2,40 +2,49 @@
 
 import os
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
 
 from yolo_trt_ros.errors import FrameError
 from yolo_trt_ros.frame import Frame
 from yolo_trt_ros.sources.source import Sample
 
-_MAX_THREADS = 12
-_AHEAD_PER_THREAD = 3
+Decoded = tuple[Sample, Frame | FrameError]
+
+MAX_AHEAD = 64
 _MAX_BYTES_AHEAD = 256 << 20
+_MAX_THREADS = 10
+# Handing work to a thread costs about as much as all else that is done with a frame.
+_MAX_PER_TASK = 4
 
 
-def decode_in_order(samples: Iterable[Sample]) -> Iterator[tuple[Sample, Frame | FrameError]]:
+def decode_in_order(samples: Iterable[Sample]) -> Generator[Decoded, None, None]:
     """Each sample with its frame, or with the reason why it has none."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     threads = min(cores, _MAX_THREADS)
-    ahead = 1  # until the size of a frame is known
-    waiting: deque[tuple[Sample, Future[Frame | FrameError]]] = deque()
+    per_task, tasks_ahead = 1, 1  # until the size of a frame is known
+    remaining = iter(samples)
+    tasks: deque[Future[list[Decoded]]] = deque()
     with ThreadPoolExecutor(threads, "decode") as pool:
-        for sample in samples:
-            waiting.append((sample, pool.submit(_decode, sample)))
-            while len(waiting) > ahead:
-                oldest, future = waiting.popleft()
-                frame = future.result()
-                if isinstance(frame, Frame):
-                    ahead = min(threads * _AHEAD_PER_THREAD, 1 + _MAX_BYTES_AHEAD // frame.rows.nbytes)
-                yield oldest, frame
-        while waiting:
-            oldest, future = waiting.popleft()
-            yield oldest, future.result()
+        while True:
+            while len(tasks) < tasks_ahead and (group := list(islice(remaining, per_task))):
+                tasks.append(pool.submit(_decode, group))
+            if not tasks:
+                return
+            decoded = tasks.popleft().result()
+            if isinstance(frame := decoded[-1][1], Frame):
+                room = min(MAX_AHEAD, 2 + _MAX_BYTES_AHEAD // frame.rows.nbytes)
+                per_task = max(1, min(_MAX_PER_TASK, room // threads))
+                tasks_ahead = min(room // per_task, 2 * threads + 2)
+            yield from decoded
 
 
-def _decode(sample: Sample) -> Frame | FrameError:
-    try:
-        return sample.decode()
-    except FrameError as error:
-        return error
+def _decode(samples: list[Sample]) -> list[Decoded]:
+    decoded: list[Decoded] = []
+    for sample in samples:
+        try:
+            decoded.append((sample, sample.decode()))
+        except FrameError as error:
+            decoded.append((sample, error))
+    return decoded

@@ -21,7 +21,8 @@ class PictureSource(Source):
     def __iter__(self) -> Iterator[Sample]:
         for position, (name, file) in enumerate(zip(self._names, self.files, strict=True)):
             stamp = position * NANOSECONDS // NOMINAL_FRAME_RATE
-            yield Sample(name, stamp, stamp, name, partial(read_image, file))
+            frame_id = name.encode(errors="replace").decode()  # A file's name need not be UTF-8.
+            yield Sample(name, stamp, stamp, frame_id, partial(read_image, file))
 
 
 def open_image(path: Path) -> PictureSource:

@@ -5,11 +5,14 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
+from typing import Any
 
 from yolo_trt_ros.frame import Frame
 
 NANOSECONDS = 10**9
 NOMINAL_FRAME_RATE = 30
+
+Decoder = Callable[[Any], Frame]
 
 
 @dataclass(slots=True)
@@ -45,6 +48,10 @@ class Source(ABC):
 
     @abstractmethod
     def __iter__(self) -> Iterator[Sample]: ...
+
+    def decoded_by(self, decoder: Decoder) -> Iterator[Sample]:
+        """The samples, with another decoder for CompressedImage messages."""
+        return iter(self)
 
     def samples_at(self, log_times: Collection[int]) -> Iterator[Sample]:
         """A few samples again, in order, reading no more than it must."""
