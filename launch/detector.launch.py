@@ -6,22 +6,20 @@ from launch_ros.actions import LifecycleNode
 
 from launch import LaunchDescription
 from yolo_trt_ros.options import Option
-from yolo_trt_ros.ros.launching import DETECTOR_OPTIONS, declare_arguments, fail_with_node, node_parameters
+from yolo_trt_ros.ros.launching import DETECTOR_OPTIONS, declare_arguments, node_parameters
 
 RESPAWN = Option(bool, False, "Start the node again when it fails, as after a CUDA error.", "launch")
 
 
 def start_detector(context):
     arguments = context.launch_configurations
-    respawn = RESPAWN.coerce("respawn", arguments["respawn"])
     node = LifecycleNode(
         package="yolo_trt_ros",
         executable="detector_node",
         name=LaunchConfiguration("detector_name"),
         namespace=arguments["namespace"],
         parameters=[node_parameters(context, DETECTOR_OPTIONS)],
-        respawn=respawn,
-        on_exit=None if respawn else fail_with_node,
+        respawn=RESPAWN.coerce("respawn", arguments["respawn"]),
         respawn_delay=2.0,
         output="screen",
     )

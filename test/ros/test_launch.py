@@ -56,7 +56,6 @@ def test_arguments_override_the_params_file_only_when_given(launch, probe, colou
     ("file", "arguments", "cause"),
     [
         ("detector.launch.py", {"params_file": "missing.yaml"}, "missing.yaml cannot be read"),
-        ("detector.launch.py", {"model": "missing.onnx", "backend": "cpu"}, "missing.onnx"),
         ("build_engine.launch.py", {"model": "missing.onnx"}, "missing.onnx"),
     ],
 )
@@ -64,6 +63,13 @@ def test_a_failure_ends_launch_with_its_cause(launch, file, arguments, cause):
     with launch(file, **arguments) as process:
         assert process.wait() != 0
         assert cause in process.log
+
+
+def test_respawn_starts_a_failed_node_again(launch, probe):
+    arguments = {"model": "missing.onnx", "backend": "cpu", "respawn": True, "namespace": probe.namespace}
+    with launch("detector.launch.py", **arguments) as process:
+        probe.until(lambda: process.log.count("Cannot configure") >= 2)
+        assert "exit code 1" in process.log
 
 
 def test_build_engine_takes_the_detectors_params_file(launch, colour_model, tmp_path):

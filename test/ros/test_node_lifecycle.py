@@ -22,19 +22,17 @@ def damage():
 """,
     "tensorrt": """
 def damage():
-    import pycuda.driver as cuda
-    global module
-    context = cuda.Device(0).retain_primary_context()
-    context.push()
-    try:
-        ptx = b".version 7.0\\n.target sm_75\\n.address_size 64\\n.visible .entry fail() { trap; }\\n\\0"
-        module = cuda.module_from_buffer(ptx)
-        module.get_function("fail")(block=(1, 1, 1))
-        context.synchronize()
-    except cuda.Error as error:
-        print(error)
-    finally:
-        context.pop()
+    from ctypes import CDLL, byref, c_void_p
+    cuda, context, module, kernel = CDLL("libcuda.so.1"), c_void_p(), c_void_p(), c_void_p()
+    ptx = b".version 7.0\\n.target sm_75\\n.address_size 64\\n.visible .entry fail() { trap; }\\n"
+    print("CUDA's codes:", [
+        cuda.cuDevicePrimaryCtxRetain(byref(context), 0),
+        cuda.cuCtxSetCurrent(context),
+        cuda.cuModuleLoadData(byref(module), ptx),
+        cuda.cuModuleGetFunction(byref(kernel), module, b"fail"),
+        cuda.cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, None, None, None),
+        cuda.cuCtxSynchronize(),
+    ])
 """,
 }
 
@@ -154,7 +152,7 @@ def test_a_backend_fault_leaves_active_and_publishes_nothing_more(probe, colour_
         node.wait_for_log("damage done")
         for _ in range(3):
             camera.publisher.publish(image_message(RED))
-        cause = {"cpu": "closed", "tensorrt": "CUDA"}[backend]
+        cause = {"cpu": "closed", "tensorrt": "CUDA failed"}[backend]
         assert cause in node.wait_for_log("Detection has stopped")
         if autostart:
             assert node.wait() == 1
