@@ -51,6 +51,7 @@ setup(
             "ai-edge-litert",
             "hypothesis",
             "mypy",
+            "psutil",
             "pycocotools",
             "pytest",
             "pytest-timeout",
