@@ -73,10 +73,10 @@ class Cases:
     def picture(self, size, name="zidane"):
         return cv2.resize(cv2.imread(str(self.data / f"images/{name}.jpg")), size)
 
-    def medians(self, *contenders, seconds=None):
+    def medians(self, *contenders, seconds=None, pause=0):
         """Each contender is a function and its inputs. They take turns, so that the host's drift hits all."""
         share = (seconds or self.seconds) / ROUNDS
-        rounds = [[time_calls(*contender, share) for contender in contenders] for _ in range(ROUNDS)]
+        rounds = [[time_calls(*contender, share, pause) for contender in contenders] for _ in range(ROUNDS)]
         return [np.median(np.concatenate(times)) for times in zip(*rounds, strict=True)]
 
     def require_same_boxes(self, detector, peer, image):
@@ -104,6 +104,13 @@ class Cases:
                 times_the_peer=peer / ours,
                 times_bare=ours / bare,
             )
+
+    def paced(self):
+        for size in (FULL_HD, VGA):
+            frames = rotating_copies(self.picture(size))
+            contenders = (self.ours.detect, frames), (self.peer, frames)
+            ours, peer = self.medians(*contenders, seconds=2 * self.seconds, pause=0.01)
+            row("{}x{}, 10 ms apart".format(*size), ours_ms=ours, peer_ms=peer, times_the_peer=peer / ours)
 
     def crowd(self):
         empty = np.full((*FULL_HD[::-1], 3), 114, np.uint8)
@@ -230,7 +237,7 @@ class Cases:
 
 
 # The CPU case is late because Ultralytics hides the GPU from its process for it.
-CASES = ("sizes", "crowd", "encodings", "jpeg", "batches", "families", "start", "node", "cpu")
+CASES = ("sizes", "paced", "crowd", "encodings", "jpeg", "batches", "families", "start", "node", "cpu")
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)

@@ -21,13 +21,17 @@ def rotating_copies(image: NDArray[Any]) -> list[NDArray[Any]]:
     return [image.copy() for _ in range(np.clip(math.ceil(_ROTATING_BYTES / image.nbytes), *_FRAME_COUNTS))]
 
 
-def time_calls(work: Callable[[T], object], inputs: Sequence[T], seconds: float) -> NDArray[np.float64]:
-    """The milliseconds that each call took, after a warm-up."""
+def time_calls(
+    work: Callable[[T], object], inputs: Sequence[T], seconds: float, pause: float = 0
+) -> NDArray[np.float64]:
+    """The milliseconds that each call took, after a warm-up. `pause` is the seconds of sleep between calls."""
     turns = cycle(inputs)
     for duration in (_WARM_UP_SHARE * seconds, seconds):
         times: list[float] = []
         deadline = time.perf_counter() + duration
         for item in turns:
+            if pause:
+                time.sleep(pause)
             start = time.perf_counter()
             work(item)
             end = time.perf_counter()

@@ -120,6 +120,21 @@ def test_preprocess_of_every_encoding_size_and_crop(recipe, dtype):
                 np.testing.assert_array_equal(found, preprocess(view, recipe).astype(dtype), err_msg=encoding)
 
 
+def test_large_frames_arrive_whole_however_they_are_copied():
+    rng = np.random.default_rng(5)
+    recipe, (head, tensors) = InputRecipe(640, 640), boxes_outright(rng, 4, 1)
+    sizes = [(640, 480), (1920, 1080), (3840, 2160)]
+    batches = [[View.whole(random_frame(rng, "bgr8", *size, 1)) for size in sizes] for _ in range(2)]
+    selection = selection_of(head)
+    with gpu_pipeline(recipe, head, tensors) as (pipeline, read_input):
+        # Many calls in a row keep the copying threads awake, and change the size of the pieces.
+        for calls in (1, 40):
+            for turn in range(calls):
+                pipeline.wait(pipeline.submit(batches[turn % 2], selection))
+            expected = [preprocess(view, recipe) for view in batches[turn % 2]]
+            np.testing.assert_array_equal(read_input(), expected)
+
+
 def grid_head(rng, dtype, anchors, classes, **details):
     levels, tensors, width = [], {}, 5 + classes
     for name, grid in (("fine", (20, 16)), ("coarse", (10, 8))):

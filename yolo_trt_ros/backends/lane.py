@@ -6,9 +6,8 @@ import numpy as np
 
 from yolo_trt_ros.backends.cuda import Device
 from yolo_trt_ros.backends.staging import Geometry, plan_frame
-from yolo_trt_ros.backends.uploader import Piece, Uploader
+from yolo_trt_ros.backends.uploader import Transfer
 from yolo_trt_ros.detections import Detections
-from yolo_trt_ros.frame import Frame
 from yolo_trt_ros.model import InputRecipe
 from yolo_trt_ros.plugins import records
 from yolo_trt_ros.selection import Selection
@@ -22,10 +21,8 @@ class Lane:
     The memory for frames grows to the largest batch seen; nothing else is allocated after the start.
     """
 
-    def __init__(
-        self, device: Device, uploader: Uploader, recipe: InputRecipe, control: np.dtype[Any], sleeps: bool
-    ) -> None:
-        self._device, self._uploader, self._recipe = device, uploader, recipe
+    def __init__(self, device: Device, recipe: InputRecipe, control: np.dtype[Any], sleeps: bool) -> None:
+        self._device, self._recipe = device, recipe
         self.done = device.event(sleeps)
         self.uploaded = device.event()
         self.control_bytes, _ = device.pinned(control.itemsize)
@@ -39,7 +36,7 @@ class Lane:
         self._capacity = 0
         self._geometries: list[Geometry] = []
         self._selection: Selection | None = None
-        self._pieces: list[Piece] = []
+        self.transfers: list[Transfer] = []
 
     def prepare(self, geometries: list[Geometry], selection: Selection, stream: Any) -> bool:
         """Gets ready for a batch, and tells whether the control block changed."""
@@ -55,9 +52,6 @@ class Lane:
             self._control["wanted_classes"] = selection.wanted_classes
             self._selection, changed = selection, True
         return changed
-
-    def upload(self, frames: list[Frame], stream: Any) -> None:
-        self._uploader.upload(self._pieces, frames, stream)
 
     def results(self, count: int) -> list[Detections]:
         return [
@@ -83,7 +77,7 @@ class Lane:
 
         base, slots, used = self._buffer.address, self._control["slots"], 0
         slots["pixels"] = 0
-        self._pieces = []
+        self.transfers = []
         for index, (plan, geometry) in enumerate(zip(plans, geometries, strict=True)):
             map_start, start, step = starts[index], starts[len(plans) + index], geometry.rows_and_step[1]
             self._host[map_start : map_start + plan.row_map.nbytes] = plan.row_map.view(np.uint8)
@@ -92,6 +86,6 @@ class Lane:
             own["row_map"], own["pixels"] = base + map_start, base + start
             used += len(own)
             staged = self._host[start : start + len(plan.rows) * step].reshape(-1, step)
-            self._pieces += self._uploader.cut(Piece(index, plan.rows, staged, base + start))
+            self.transfers.append(Transfer(plan.rows, staged, base + start))
         slots["result"] = self._results_address + records.RESULT.itemsize * np.arange(len(slots))
         self._device.upload_async(base, self._host[: starts[len(plans)]], stream)

@@ -18,6 +18,8 @@ from yolo_trt_ros.selection import Selection
 
 # Waking from sleep costs a tenth of a millisecond. Past this time, a free core is worth more.
 _LONGEST_SPIN_SECONDS = 0.002
+# A caller that is back this soon, this many times in a row, is waiting for no camera.
+_AT_ONCE_SECONDS, _FLAT_OUT_CALLS = 0.0002, 8
 
 
 @dataclass(slots=True)
@@ -58,13 +60,17 @@ class Pipeline:
         self._graphs = {
             count: graphs[min(s for s in graphs if s >= count)] for count in range(1, max(graphs) + 1)
         }
-        sleeps = min(self._time_one_image() for _ in range(3)) > _LONGEST_SPIN_SECONDS
-        uploader = Uploader(device)
-        self._lanes = [Lane(device, uploader, recipe, kernels.control.dtype, sleeps) for _ in range(2)]
+        self._sleeps = min(self._time_one_image() for _ in range(3)) > _LONGEST_SPIN_SECONDS
+        self._uploader = Uploader(device, _LONGEST_SPIN_SECONDS)
+        self._answered_at, self._calls_at_once = 0.0, 0
+        self._lanes = [Lane(device, recipe, kernels.control.dtype, self._sleeps) for _ in range(2)]
         self._controlling: Lane | None = None
         self._busy: dict[Lane, Ticket] = {}
 
     def submit(self, views: Sequence[View], selection: Selection) -> Ticket:
+        at_once = not self._busy and time.perf_counter() - self._answered_at < _AT_ONCE_SECONDS
+        self._calls_at_once = self._calls_at_once + 1 if at_once else 0
+        flat_out = self._calls_at_once >= _FLAT_OUT_CALLS and not self._sleeps
         if len(self._busy) == len(self._lanes):
             self._collect_oldest()
         lane = self._lanes[self._lanes[0] in self._busy]
@@ -73,7 +79,7 @@ class Pipeline:
         if lane.prepare(geometries, selection, stream) or lane is not self._controlling:
             self._device.upload_async(self._kernels.control.memory, lane.control_bytes, self.stream)
             self._controlling = lane
-        lane.upload(frames, stream)
+        self._uploader.upload(lane.transfers, frames, stream, flat_out)
         if self._busy:
             self.stream.wait_for_event(lane.uploaded.record(stream))
         self._graphs[len(views)].launch()
@@ -91,6 +97,7 @@ class Pipeline:
         lane.done.synchronize()
         ticket = self._busy.pop(lane)
         ticket.results = lane.results(ticket.views)
+        self._answered_at = time.perf_counter()
 
     def _time_one_image(self) -> float:
         start = time.perf_counter()

@@ -13,9 +13,13 @@ from yolo_trt_ros.settings import Settings
 )
 def test_expected_boxes(name, backend):
     labels = "coco" if name == "yolox_nano" else None
-    with Detector(data_path(f"onnx/{name}.onnx"), backend=backend, labels=labels) as detector:
-        assert len(detector.spec.head.levels) == 3
-        assert_gives_expected_boxes(detector, name.removesuffix("-dynamic"))
+    # Two of its overlapping boxes score 0.282 and 0.274. FP16 swaps them, so NMS keeps the other.
+    precisions = {"fp32": 0.25, "fp16": 0.3} if name == "yolox_nano" else {"fp16": 0.25}
+    for precision, threshold in precisions.items():
+        settings = {"labels": labels, "precision": precision, "confidence_threshold": threshold}
+        with Detector(data_path(f"onnx/{name}.onnx"), backend=backend, **settings) as detector:
+            assert len(detector.spec.head.levels) == 3
+            assert_gives_expected_boxes(detector, name.removesuffix("-dynamic"))
 
 
 def test_a_static_export_at_another_size_gives_what_the_dynamic_one_does():
