@@ -35,11 +35,13 @@ def test_lock_step_gives_the_detections_of_offline_evaluation(tmp_path, probe, m
     bag = write_labelled_bag(tmp_path / "bag", SCENES, true_boxes(SCENES, seed=0))
     clock = probe.listen(Clock, "/clock")
     topic, answers = "image/compressed", tmp_path / "answers"
-    with (
-        probe.start_detector(model=model, backend=backend, image_topics=[topic], class_id_format="index"),
-        probe.start(REPLAY, bag=bag, output=answers, image_topic=topic, answer_timeout=100.0) as replay,
-    ):
-        probe.until(lambda: replay.process.poll() is not None, "the end of the replay")
+    with probe.start(REPLAY, bag=bag, output=answers, image_topic=topic, answer_timeout=100.0) as replay:
+        # The playing is over too soon for a listener that is still being discovered.
+        probe.until(lambda: probe.node.count_publishers("/clock"), "the clock")
+        with probe.start_detector(
+            model=model, backend=backend, image_topics=[topic], class_id_format="index"
+        ):
+            probe.until(lambda: replay.process.poll() is not None, "the end of the replay")
         assert replay.wait() == 0
         assert "30 of 30 frames were answered" in replay.log
     assert {tick.clock.sec * 10**9 + tick.clock.nanosec for tick in clock} & set(map(stamp, range(30)))

@@ -35,6 +35,7 @@ logger = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.01
 _PROBE_SECONDS = 0.25
+_LABELS_SECONDS = 2.0
 _REPORT_SECONDS = 10.0
 _ANSWERS_KEPT = 1000
 
@@ -106,6 +107,7 @@ class ReplayNode(Node):
             if time.monotonic() - since > _REPORT_SECONDS and not self._connected:
                 since = time.monotonic()
                 logger.warning("%s", self._why_waiting())
+        self._wait(_LABELS_SECONDS, lambda: self._label_info is not None)
 
     def _why_waiting(self) -> str:
         if self._images.get_subscription_count():
