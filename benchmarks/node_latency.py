@@ -14,6 +14,12 @@ from contextlib import closing
 import node_rig as rig
 import numpy as np
 
+# isort: split
+from rclpy.qos import DurabilityPolicy, QoSProfile
+from vision_msgs.msg import LabelInfo
+
+from yolo_trt_ros.ros.camera import seconds_of
+
 
 def plain_node(arguments):
     if arguments.backend != "cpu":  # Built elsewhere, so that the build does not count as its memory.
@@ -35,11 +41,11 @@ def measure(name, arguments, shoot):
     """Prints a row for each size, and returns the figures that are compared."""
     gpu_before, figures = rig.gpu_megabytes(), {}
     with closing(rig.Consumer(["detections"])) as consumer:
-        consumer.spin(0.2)
+        # Ours stamps label_info as it activates. Discovery, which may take 3 s, is not its start-up.
+        labels, latched = [], QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+        consumer.node.create_subscription(LabelInfo, "label_info", labels.append, latched)
         with NODES[name](arguments) as node:
-            started = time.monotonic()
-            consumer.until(lambda: consumer.node.count_subscribers("image_raw"), node, 600)
-            start_up = time.monotonic() - started
+            started = time.time()
             for size in arguments.sizes:
                 consumer.warm_up(shoot, size, arguments.rate, node)
                 before = rig.cpu_seconds(node)
@@ -53,11 +59,10 @@ def measure(name, arguments, shoot):
             before = rig.cpu_seconds(node)
             consumer.spin(arguments.idle_seconds)
             idle = (rig.cpu_seconds(node) - before) / arguments.idle_seconds
-        # The next node's start is timed by its subscription, so this one's must be gone.
-        deadline = time.monotonic() + rig.PATIENCE_SECONDS
-        while consumer.node.count_subscribers("image_raw") and time.monotonic() < deadline:
-            consumer.spin(0.1)
-    return figures, f"{name}: subscribed {start_up:.1f} s after its start; {idle:.1%} of a core when idle."
+    note = f"{name}: {idle:.1%} of a core when idle"
+    if labels:
+        note += f"; active {seconds_of(labels[-1].header) - started:.1f} s after its start"
+    return figures, note + "."
 
 
 def compare(figures, size):
@@ -76,7 +81,7 @@ def main():
     parser.add_argument("--sizes", nargs="+", type=rig.size, default=[(640, 480), (1920, 1080)])
     parser.add_argument("--rate", type=float, default=30)
     parser.add_argument("--seconds", type=float, default=30, help="For each node and size.")
-    parser.add_argument("--idle-seconds", type=float, default=3)
+    parser.add_argument("--idle-seconds", type=float, default=2.5)
     arguments = parser.parse_args()
 
     rig.heading(

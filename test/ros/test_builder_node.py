@@ -1,3 +1,4 @@
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -6,8 +7,10 @@ from support.ros import BUILDER, DETECTOR, class_ids, image_message, write_param
 
 from yolo_trt_ros import building
 from yolo_trt_ros.backends.cuda import has_nvidia_gpu
+from yolo_trt_ros.engine.cache import exclusive
 from yolo_trt_ros.engine.tensorrt_api import load_tensorrt
 from yolo_trt_ros.errors import GpuError
+from yolo_trt_ros.progress import ignore_progress
 from yolo_trt_ros.ros.settings import NodeSettings
 
 
@@ -31,12 +34,10 @@ def test_the_detectors_params_file_builds_the_engine_that_it_looks_for(probe, co
     shared = write_params(tmp_path / "shared.yaml", {"precision": "fp16"})
     own = write_params(tmp_path / "own.yaml", settings, node=f"{probe.namespace}/detector")
     files = ["--params-file", shared, "--params-file", own]
-    probe.watch_diagnostics()
     with probe.start(BUILDER, *files, "-r", "__node:=renamed") as builder:
-        _, values = probe.status(when=lambda _, values: "engine" in values, node="renamed")
+        engine = Path(builder.wait_for_log("The engine is ready").split("ready: ")[1].strip())
         assert builder.wait() == 0
         assert "WARN" not in builder.log
-    engine = Path(values["engine"])
     built = engine.read_bytes(), engine.stat().st_ino
     assert building.build_engine(NodeSettings(**settings)) == engine
     assert (engine.read_bytes(), engine.stat().st_ino) == built
@@ -45,6 +46,17 @@ def test_the_detectors_params_file_builds_the_engine_that_it_looks_for(probe, co
             node.wait_for_log("Active")
             frame = image_message(paint({(1, 1): "red"}))
             assert class_ids(probe.camera("c/image", "c/detections").connect(frame).ask(frame)) == ["red"]
+
+
+def test_a_builder_reports_on_diagnostics_while_it_waits_its_turn(probe, colour_model, tmp_path):
+    engine = tmp_path / "colours.engine"
+    with ExitStack() as lock:
+        lock.enter_context(exclusive(tmp_path, engine, ignore_progress))
+        with probe.start(BUILDER, model=colour_model, engine=engine, cache_dir=tmp_path) as builder:
+            probe.status(when=lambda status, _: "Waiting" in status.message, node="engine_builder")
+            lock.close()
+            assert builder.wait() == 0
+    assert engine.exists()
 
 
 def test_a_failed_build_exits_with_its_cause_and_keeps_the_users_file(probe, colour_model, tmp_path):

@@ -114,13 +114,21 @@ def test_parameters_given_in_vain_are_reported(probe, tmp_path):
 def test_ctrl_c_during_a_long_load_exits_0(probe, slow_model, tmp_path):
     for index in range(500):
         Image.fromarray(RED).save(tmp_path / f"{index}.png")
-    probe.watch_diagnostics()
     with probe.start_detector(model=slow_model, precision="int8", calibration=tmp_path) as node:
-        probe.status(when=lambda status, _: "Calibrating" in status.message)
-        assert probe.state() == "configuring"
+        node.wait_for_log("Calibrating")
         assert node.interrupt() == 0
         assert "Active" not in node.log
         assert "Traceback" not in node.log
+
+
+def test_a_node_that_is_stuck_loading_still_answers_and_stops(probe, colour_model):
+    stuck = "import time, onnxruntime\nonnxruntime.InferenceSession = lambda *_, **__: time.sleep(600)"
+    with probe.start_detector(prelude=stuck, model=colour_model) as node:
+        probe.wait_for_state("configuring")
+        probe.status(when=lambda status, values: "seconds" in values)
+        assert probe.set("confidence_threshold", 0.5) is None
+        assert not probe.transition("activate")
+        assert node.interrupt() == 0
 
 
 @pytest.mark.parametrize("delay", [0, 0.2, 0.5])
