@@ -24,7 +24,7 @@ def rotating_copies(image: NDArray[Any]) -> list[NDArray[Any]]:
 def time_calls(
     work: Callable[[T], object], inputs: Sequence[T], seconds: float, pause: float = 0
 ) -> NDArray[np.float64]:
-    """The milliseconds that each call took, after a warm-up. `pause` is the seconds of sleep between calls."""
+    """The milliseconds that each call took, after a warm-up. It sleeps `pause` seconds between calls."""
     turns = cycle(inputs)
     for duration in (_WARM_UP_SHARE * seconds, seconds):
         times: list[float] = []
