@@ -16,8 +16,10 @@ from support.data import data_path
 from support.engines import network_settings, write_network, write_pictures
 
 from yolo_trt_ros import Detector, building, formats
+from yolo_trt_ros.building.calibration_source import table_path
 from yolo_trt_ros.building.check import check_engine
 from yolo_trt_ros.building.engines import engine_for
+from yolo_trt_ros.building.table import read_table
 from yolo_trt_ros.engine.build import build_plan
 from yolo_trt_ros.engine.cache import entry_path, look_up
 from yolo_trt_ros.engine.file import peek_origin, read_engine, write_engine
@@ -171,6 +173,19 @@ def test_quantised_graphs_build_or_are_clearly_refused(built, tmp_path, precisio
     (tmp_path / "pictures/0.png").unlink()
     with pytest.raises(ModelError, match="calibration has changed"):
         engine_for(target, replace(settings, build_if_missing=False))
+
+
+@pytest.mark.parametrize("name", ["yolov8n", "yolov5n"])
+def test_real_models_build_with_most_of_their_work_in_int8(built, name):
+    settings, _, target = built
+    if target.tensorrt.startswith("TensorRT-RTX 1.4"):
+        pytest.skip("TensorRT-RTX 1.4 has no INT8 convolutions")
+    settings = replace(settings, model=data_path(f"onnx/{name}.onnx"), input_width=96, input_height=96)
+    settings = replace(settings, precision="int8", calibration=data_path("images"))
+    assert read_engine(building.build_engine(settings)).engine.precision == "int8"
+    layers = convolutions(formats.load(settings).graph)
+    chosen = read_table(table_path(settings)).layers
+    assert sum(at.work for at in layers if at.output in chosen) >= 0.85 * sum(at.work for at in layers)
 
 
 def test_fp8_is_refused_for_a_gpu_without_it(built):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from yolo_trt_ros.graph.quantise import Convolution
 
 # The share of the convolutions' work that may stay in floating point. FP8's steps are the coarser.
-_FLOAT_SHARES = {"int8": 0.15, "fp8": 0.3}
+_FLOAT_SHARES = {"int8": 0.15, "fp8": 0.4}
 
 # Each trial runs the network, so a large one has its layers tried in runs of neighbours.
 _TRIAL_WORK = 4e11
