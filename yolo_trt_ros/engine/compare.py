@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from yolo_trt_ros.head import Head
-from yolo_trt_ros.plugins.decode import _items
+from yolo_trt_ros.plugins.decode import field_items
 
 Batch = Mapping[str, NDArray[Any]]
 
@@ -47,7 +47,10 @@ def deviations(head: Head, found: Batch, reference: Batch, ranked: bool = False)
                 continue
             ours, theirs = (
                 np.concatenate(
-                    [_items({field.tensor: run[field.tensor][at]}, level, field, count) for at in images],
+                    [
+                        field_items({field.tensor: run[field.tensor][at]}, level, field, count)
+                        for at in images
+                    ],
                     axis=1,
                 )
                 for run in (found, reference)

@@ -55,7 +55,7 @@ def decode(head: Head, tensors: Tensors, selection: Selection) -> Candidates:
     return Candidates(xyxy[order], scores[order], classes[order], origins[order])
 
 
-def _items(tensors: Tensors, level: Level, field: Field, count: int) -> Floats:
+def field_items(tensors: Tensors, level: Level, field: Field, count: int) -> Floats:
     """A view [anchors, cells, count]."""
     flat = np.ascontiguousarray(tensors[field.tensor], np.float32)
     strides = [4 * stride for stride in (field.anchor_stride, field.cell_stride, field.item_stride)]
@@ -68,10 +68,10 @@ def _scores(
     """The row in the level, class and score of each candidate that passes."""
     confidence = np.float32(selection.confidence)
     activate = _FUNCTIONS[head.score_activation]
-    raw = _items(tensors, level, level.scores, 1 if level.class_ids else head.score_columns)
+    raw = field_items(tensors, level, level.scores, 1 if level.class_ids else head.score_columns)
     objectness = np.ones(raw.shape[:2], np.float32)
     if level.objectness:
-        objectness = _items(tensors, level, level.objectness, 1)[..., 0]
+        objectness = field_items(tensors, level, level.objectness, 1)[..., 0]
         objectness = objectness if head.score_activation == "identity" else _sigmoid(objectness)
     # Most rows end here, before any work for each class.
     ceiling = objectness
@@ -83,7 +83,7 @@ def _scores(
 
     passes = scores >= confidence
     if level.class_ids:
-        ids = _items(tensors, level, level.class_ids, 1)[live]
+        ids = field_items(tensors, level, level.class_ids, 1)[live]
         passes &= (ids >= 0) & (ids < head.class_count)
     else:
         if head.background is not None:
@@ -109,10 +109,10 @@ def _boxes(
 ) -> Floats:
     anchors, cells = np.divmod(rows, level.cells)
     if head.boxes_per_class:
-        items = _items(tensors, level, level.boxes, 4 * head.class_count)
+        items = field_items(tensors, level, level.boxes, 4 * head.class_count)
         raw = items[anchors[:, None], cells[:, None], 4 * classes[:, None] + np.arange(4)]
     else:
-        raw = _items(tensors, level, level.boxes, 4 * head.bins)[anchors, cells]
+        raw = field_items(tensors, level, level.boxes, 4 * head.bins)[anchors, cells]
     if head.bins > 1:
         raw = (_softmax(raw.reshape(-1, 4, head.bins)) * np.arange(head.bins, dtype=np.float32)).sum(axis=2)
     base, step = np.hsplit(level.priors[rows], 2)
