@@ -2,7 +2,8 @@
 
 python benchmarks/node_latency.py --model yolov8n.onnx --image street.jpg
 
-bare only receives and publishes an empty array. plain is the usual node around Ultralytics.
+bare only receives, through rclpy, and publishes an empty array. floor does that without rclpy's copy of the
+pixels, as ours does. plain is the usual node around Ultralytics.
 For ours, start-up and memory are those of a warm cache only if the model has run here before.
 """
 
@@ -31,7 +32,8 @@ def plain_node(arguments):
 
 
 NODES = {
-    "bare": lambda _: rig.child(rig.HERE / "node_neighbours.py", "bare"),
+    "bare": lambda _: rig.child(rig.HERE / "node_neighbours.py", "bare", "rclpy"),
+    "floor": lambda _: rig.child(rig.HERE / "node_neighbours.py", "bare", "ours"),
     "ours": rig.detector,
     "plain": plain_node,
 }
@@ -66,11 +68,12 @@ def measure(name, arguments, shoot):
 
 
 def compare(figures, size):
-    ours, bare, plain = (figures.get(name, {}).get(size) for name in ("ours", "bare", "plain"))
+    ours, plain = (figures.get(name, {}).get(size) for name in ("ours", "plain"))
     label = "{}x{}".format(*size)
-    if ours and bare:
-        above = [f"{name} {ours[name] - bare[name]:+.2f} ms" for name in ("median", "p99")]
-        print(f"- {label}, ours above bare: {', '.join(above)}.")
+    for base in ("bare", "floor"):
+        if ours and base in figures:
+            above = [f"{name} {ours[name] - figures[base][size][name]:+.2f} ms" for name in ("median", "p99")]
+            print(f"- {label}, ours above {base}: {', '.join(above)}.")
     if ours and plain:
         ratios = [f"{name} {plain[name] / ours[name]:.1f}x" for name in ("median", "cpu", "host")]
         print(f"- {label}, plain over ours: {', '.join(ratios)}.")

@@ -59,12 +59,13 @@ def camera(node, image, *topics):
         print(ticks * len(publishers), flush=True)
 
 
-def bare(node):
-    """Transport alone: receives as the detector does, and publishes an empty array."""
+def bare(node, taking):
+    """Transport alone, with the detector's tuning: receives, and publishes an empty array."""
     from yolo_trt_ros.detections import Detections
     from yolo_trt_ros.messages import pack_detections_2d
     from yolo_trt_ros.ros.process import tune_allocator
     from yolo_trt_ros.ros.receiver import Input, Receiver
+    from yolo_trt_ros.ros.taking import take_with_rclpy
 
     tune_allocator()
     publisher, nothing = node.create_publisher(Detection2DArray, "detections", 10), Detections.empty()
@@ -75,7 +76,10 @@ def bare(node):
             pack_detections_2d(header.stamp.sec, header.stamp.nanosec, header.frame_id, nothing, ())
         )
 
-    receiver = Receiver("images", [Input(node, Image, "image_raw", answer, 5)], "reliable", lambda _: None)
+    images = Input(node, Image, "image_raw", answer, 5)
+    if taking == "rclpy":
+        images.take_from = take_with_rclpy
+    receiver = Receiver("images", [images], "reliable", lambda _: None)
     receiver.follow_publishers()
     try:
         threading.Event().wait()

@@ -15,6 +15,7 @@ from rclpy.impl.implementation_singleton import rclpy_implementation as _rclpy
 from rclpy.node import Node
 from rclpy.qos import QoSProfile, ReliabilityPolicy
 
+from yolo_trt_ros.ros.taking import taker_for
 from yolo_trt_ros.ros.worker import OnFault
 
 try:
@@ -24,7 +25,7 @@ except ImportError:  # Humble
 
 logger = logging.getLogger(__name__)
 
-# Called with a message and how many before it never arrived (0 on Humble, which does not number them).
+# Called with a message and how many before it never arrived (0 where they are not numbered).
 OnMessage = Callable[[Any, int], None]
 
 _FOREVER = -1
@@ -44,7 +45,8 @@ class Input:
         self.arrived = 0
         self.subscription: Any = None
         self._on_message, self._depth = on_message, depth
-        self._number: int | None = None
+        self.take_from = taker_for(kind)
+        self._number = 0
         self.publishers = 0
 
     def survey(self) -> bool:
@@ -69,17 +71,17 @@ class Input:
     def unsubscribe(self) -> None:
         if self.subscription is not None:
             self.node.destroy_subscription(self.subscription)
-        self.subscription = self._number = None
+        self.subscription, self._number = None, 0
 
     def take(self) -> bool:
         """Passes on one message, if there is one."""
-        taken = self.subscription.handle.take_message(self.kind, False)
+        taken = self.take_from(self.subscription)
         if taken is None:
             return False
-        message, info = taken
+        message, number = taken
         self.arrived += 1
         # Each publisher has its own numbers, and rclpy does not tell whose these are.
-        number = info.get("publication_sequence_number") if self.publishers == 1 else None
+        number = number if self.publishers == 1 else 0
         missed = number - self._number - 1 if number and self._number else 0
         self._number = number
         self._on_message(message, max(missed, 0))

@@ -1,0 +1,128 @@
+"""Takes a message from a subscription.
+
+rclpy copies an image's pixels into Python, which takes longer than detecting in them. So images are taken
+with rcl's own `rcl_take`, and their pixels are used where they lie.
+"""
+
+import ctypes
+from array import array
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+from builtin_interfaces.msg import Time
+from rclpy.impl.implementation_singleton import rclpy_implementation as _rclpy
+from sensor_msgs.msg import Image
+from std_msgs.msg import Header
+
+# Gives a message and its publisher's count of it, which is 0 if unknown; or None if nothing is waiting.
+Take = Callable[[Any], tuple[Any, int] | None]
+
+_NOTHING_WAITING = 401  # RCL_RET_SUBSCRIPTION_TAKE_FAILED
+_UNNUMBERED = (1 << 64) - 1
+# Room for an rmw_message_info_t, whose third word is the publication sequence number.
+_MessageInfo = ctypes.c_uint64 * 32
+
+
+class BorrowedImage(NamedTuple):
+    """The fields of an Image. The C message is freed with the last view of `data`."""
+
+    header: Header
+    height: int
+    width: int
+    encoding: str
+    is_bigendian: int
+    step: int
+    data: Any
+
+
+def taker_for(kind: type) -> Take:
+    functions = _image_functions() if kind is Image else None
+    return functions.take if functions else take_with_rclpy
+
+
+def take_with_rclpy(subscription: Any) -> tuple[Any, int] | None:
+    taken = subscription.handle.take_message(subscription.msg_type, False)
+    return taken and (taken[0], taken[1].get("publication_sequence_number") or 0)
+
+
+class _Sequence(ctypes.Structure):
+    _fields_ = (("data", ctypes.c_void_p), ("size", ctypes.c_size_t), ("capacity", ctypes.c_size_t))
+
+    def text(self) -> str:
+        return ctypes.string_at(self.data, self.size).decode(errors="replace")
+
+
+class _CImage(ctypes.Structure):
+    _fields_ = (
+        ("sec", ctypes.c_int32),
+        ("nanosec", ctypes.c_uint32),
+        ("frame_id", _Sequence),
+        ("height", ctypes.c_uint32),
+        ("width", ctypes.c_uint32),
+        ("encoding", _Sequence),
+        ("is_bigendian", ctypes.c_uint8),
+        ("step", ctypes.c_uint32),
+        ("data", _Sequence),
+    )
+
+
+class _OwnedImage:
+    def __init__(self, functions: "_ImageFunctions") -> None:
+        self.address, self._destroy = functions.create(), functions.destroy
+        self.fields = _CImage.from_address(self.address)
+
+    def __del__(self) -> None:
+        self._destroy(self.address)
+
+    def borrow(self) -> BorrowedImage:
+        image = self.fields
+        pixels: Any = (ctypes.c_uint8 * image.data.size).from_address(image.data.data or self.address)
+        pixels.owner = self
+        header = Header(stamp=Time(sec=image.sec, nanosec=image.nanosec), frame_id=image.frame_id.text())
+        encoding = image.encoding.text()
+        return BorrowedImage(
+            header, image.height, image.width, encoding, image.is_bigendian, image.step, pixels
+        )
+
+
+class _ImageFunctions:
+    def __init__(self) -> None:
+        pointer = ctypes.c_void_p
+        open_capsule = ctypes.PYFUNCTYPE(pointer, ctypes.py_object, pointer)(
+            ("PyCapsule_GetPointer", ctypes.pythonapi)
+        )
+
+        def function(name: str, *signature: Any) -> Any:
+            return ctypes.PYFUNCTYPE(*signature)(open_capsule(getattr(type(Image), name), None))
+
+        Image.__class__.__import_type_support__()
+        self.create = function("_CREATE_ROS_MESSAGE", pointer)
+        self.destroy = function("_DESTROY_ROS_MESSAGE", None, pointer)
+        self.fill = function("_CONVERT_FROM_PY", ctypes.c_bool, ctypes.py_object, pointer)
+        self._rcl_take = ctypes.CFUNCTYPE(ctypes.c_int, *[pointer] * 4)(
+            ("rcl_take", ctypes.CDLL(_rclpy.__file__))
+        )
+
+    def take(self, subscription: Any) -> tuple[BorrowedImage, int] | None:
+        image, info = _OwnedImage(self), _MessageInfo()
+        status = self._rcl_take(subscription.handle.pointer, image.address, info, None)
+        if status == _NOTHING_WAITING:
+            return None
+        if status:
+            raise RuntimeError(f"rcl_take on {subscription.topic_name} failed with code {status}")
+        return image.borrow(), 0 if info[2] == _UNNUMBERED else info[2]
+
+
+@cache
+def _image_functions() -> _ImageFunctions | None:
+    """None on a ROS whose C Image is not laid out as `_CImage` is. Only numbers are read to find that out."""
+    functions = _ImageFunctions()
+    header = Header(stamp=Time(sec=-1, nanosec=2), frame_id="abc")
+    probe = Image(header=header, height=4, width=5, encoding="sixsix", is_bigendian=7, step=8)
+    probe.data = array("B", bytes(9))
+    owned = _OwnedImage(functions)
+    functions.fill(probe, owned.address)
+    found = (getattr(owned.fields, name) for name, *_ in _CImage._fields_)
+    numbers = [value.size if isinstance(value, _Sequence) else value for value in found]
+    return functions if numbers == [-1, 2, 3, 4, 5, 6, 7, 8, 9] else None
