@@ -34,7 +34,8 @@ class Transfer(NamedTuple):
 
 
 class _OneCore:
-    piece_bytes = _MEGABYTE // 2
+    def pieces(self, size: int) -> float:
+        return 2 * size / _MEGABYTE
 
     def copy(self, source: NDArray[np.uint8], rows: Indices, target: NDArray[np.uint8]) -> None:
         source.take(rows, 0, target, "clip")
@@ -47,9 +48,9 @@ class _Team:
         import onnx.parser
         import onnxruntime
 
-        # Waking them takes as long as one core needs for a megabyte, so sleepers get few pieces.
+        # Waking them takes as long as one core needs for a megabyte.
         self.from_bytes = _MEGABYTE // 2 if awake_us else 1.25 * _MEGABYTE
-        self.piece_bytes = int(1.3 * _MEGABYTE) if awake_us else 6 * _MEGABYTE
+        self._call_bytes = _MEGABYTE // 2 if awake_us else 4 * _MEGABYTE
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.add_session_config_entry("session.intra_op.allow_spinning", "1" if awake_us else "0")
@@ -57,6 +58,10 @@ class _Team:
         model = onnx.parser.parse_model(_GATHER).SerializeToString()
         self._session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
         self._binding = self._session.io_binding()
+
+    def pieces(self, size: int) -> float:
+        """Balances the cost of each call against the last piece's crossing, which nothing hides."""
+        return math.sqrt(size / self._call_bytes)
 
     def copy(self, source: NDArray[np.uint8], rows: Indices, target: NDArray[np.uint8]) -> None:
         self._binding.bind_cpu_input("frame", source)
@@ -84,7 +89,7 @@ class Uploader:
         for (rows, staged, address), frame in zip(transfers, frames, strict=True):
             copier = team if team and staged.nbytes >= team.from_bytes else self._one_core
             height, step = staged.shape
-            size = math.ceil(height / max(1, round(staged.nbytes / copier.piece_bytes)))
+            size = math.ceil(height / max(1, round(copier.pieces(staged.nbytes))))
             for first in range(0, height, size):
                 piece = staged[first : first + size]
                 copier.copy(frame.rows, rows[first : first + size], piece)
