@@ -1,8 +1,14 @@
 import os
+import signal
 
 import pytest
 
 from yolo_trt_ros.backends.cuda import has_nvidia_gpu
+
+
+def pytest_configure():
+    # A shell's background job ignores Ctrl-C, and so would every program that a test interrupts.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_modifyitems(items):
