@@ -91,8 +91,7 @@ class Cases:
     def sizes(self):
         with bare_engine(Engine(stock_plan(self.model), self.ours.spec, "fp16")) as launch:
             (bare,) = self.medians((launch, [None]))
-        with bare_engine(building.provide_engine(self.ours.settings)) as launch:
-            row("Engines alone", stock_ms=bare, ours_ms=self.medians((launch, [None]))[0])
+        row("The stock engine alone", bare_ms=bare)
         for size in (FULL_HD, VGA, (1280, 720), (3840, 2160), (1241, 376), (1440, 1080), (2448, 2048)):
             frames = rotating_copies(self.picture(size))
             self.require_same_boxes(self.ours, self.peer, frames[0])
@@ -104,6 +103,18 @@ class Cases:
                 times_the_peer=peer / ours,
                 times_bare=ours / bare,
             )
+
+    def breakdown(self):
+        """Ours by differences: the engine alone, then a frame too small to take any copying, then 1080p."""
+        frames = rotating_copies(self.picture(FULL_HD))
+        with bare_engine(building.provide_engine(self.ours.settings)) as launch:
+            tiny = [self.picture((64, 36))]
+            engine, small, whole = self.medians(
+                (launch, [None]), (self.ours.detect, tiny), (self.ours.detect, frames)
+            )
+        row("Ours at 1080p", copy_ms=whole - small, engine_ms=engine, kernels_and_python_ms=small - engine)
+        stages = [self.peer(frame)[0].speed for frame in frames]
+        row("The peer's own account", **{f"{k}_ms": np.median([one[k] for one in stages]) for k in stages[0]})
 
     def paced(self):
         for size in (FULL_HD, VGA):
@@ -232,12 +243,24 @@ class Cases:
         )
 
     def node(self):
-        script = Path(__file__).with_name("node_latency.py")
-        subprocess.run([sys.executable, script, "--model", self.model], check=True)
+        script, picture = Path(__file__).with_name("node_latency.py"), self.data / "images/zidane.jpg"
+        subprocess.run([sys.executable, script, "--model", self.model, "--image", picture], check=True)
 
 
 # The CPU case is late because Ultralytics hides the GPU from its process for it.
-CASES = ("sizes", "paced", "crowd", "encodings", "jpeg", "batches", "families", "start", "node", "cpu")
+CASES = (
+    "sizes",
+    "breakdown",
+    "paced",
+    "crowd",
+    "encodings",
+    "jpeg",
+    "batches",
+    "families",
+    "start",
+    "node",
+    "cpu",
+)
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
