@@ -8,8 +8,8 @@ from support import exports
 from support.data import data_path
 
 from yolo_trt_ros import formats
-from yolo_trt_ros.engine.file import MAGIC
 from yolo_trt_ros.errors import ModelError, SettingError
+from yolo_trt_ros.formats.content import ENGINE_MAGIC
 from yolo_trt_ros.settings import Settings
 
 CFG = "[net]\nwidth=32\nheight=32\n[convolutional]\nfilters=18\nsize=1\n[yolo]\nclasses=1\n"
@@ -60,7 +60,7 @@ def test_failed_downloads_are_named(setting, content, message, cfg):
     [
         ("a.onnx", b"\xff\xd8\xff\xe0", "no known format"),
         ("a.weights", bytes(20), "holds weights but no network"),
-        ("a.engine", MAGIC + bytes(20), "only the tensorrt backend"),
+        ("a.engine", ENGINE_MAGIC + bytes(20), "only the tensorrt backend"),
         ("a.plan", b"ftrt" + bytes(20), "only the tensorrt backend"),
         ("a.bin", b'\x08\0\0\0{"a": 1}ftrt', "only the tensorrt backend"),
     ],

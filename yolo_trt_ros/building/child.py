@@ -5,20 +5,17 @@ import logging
 import os
 import signal
 import socket
-import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from yolo_trt_ros import errors
+from yolo_trt_ros.formats.child import POLL_SECONDS, Child, child_process
 from yolo_trt_ros.progress import Progress
 from yolo_trt_ros.settings import Settings
 
-_POLL_SECONDS = 0.1
-_LAST_WORDS = 1500
+_WORKER = "yolo_trt_ros.building.worker"
 
 
 def run_job(job: str, settings: Settings, progress: Progress, **arguments: Any) -> Any:
@@ -27,44 +24,22 @@ def run_job(job: str, settings: Settings, progress: Progress, **arguments: Any) 
     values |= {"max_batch": settings.batch_size, "gpu_id": 0}
     request = json.dumps({"job": job, "settings": values, "arguments": arguments})
     ours, theirs = socket.socketpair()
-    with ours, tempfile.TemporaryFile() as output:
-        with theirs:
-            # In its own session, the terminal's Ctrl-C does not reach it.
-            child = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-m",
-                    "yolo_trt_ros.building.worker",
-                    str(theirs.fileno()),
-                    str(os.getpid()),
-                    request,
-                ],
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                pass_fds=[theirs.fileno()],
-                env=_environment(settings.gpu_id),
-                start_new_session=True,
-            )
-        try:
-            stage: Any = ("Starting the builder", None)
-            for messages in _receive(ours):
-                for kind, *body in messages:
-                    if kind == "result":
-                        return body[0]
-                    if kind == "error":
-                        raise getattr(errors, body[0])(body[1])
-                    if kind == "log":
-                        logging.getLogger(body[0]).log(body[1], "%s", body[2])
-                    else:
-                        stage = body
-                progress(*stage)
-            raise _crash(child.wait(), output, settings)
-        finally:
-            if child.returncode is None:
-                with suppress(ProcessLookupError):
-                    os.killpg(child.pid, signal.SIGKILL)
-                child.wait()
+    command = [sys.executable, "-m", _WORKER, str(theirs.fileno()), str(os.getpid()), request]
+    with ours, theirs, child_process(command, _environment(settings.gpu_id), [theirs.fileno()]) as child:
+        theirs.close()  # Or the child's end would go unnoticed.
+        stage: Any = ("Starting the builder", None)
+        for messages in _receive(ours):
+            for kind, *body in messages:
+                if kind == "result":
+                    return body[0]
+                if kind == "error":
+                    raise getattr(errors, body[0])(body[1])
+                if kind == "log":
+                    logging.getLogger(body[0]).log(body[1], "%s", body[2])
+                else:
+                    stage = body
+            progress(*stage)
+        raise _crash(child, settings)
 
 
 def _environment(gpu_id: int) -> dict[str, str]:
@@ -82,7 +57,7 @@ def _environment(gpu_id: int) -> dict[str, str]:
 
 def _receive(channel: socket.socket) -> Iterator[list[Any]]:
     """The messages that have come, several times a second, until the child ends."""
-    channel.settimeout(_POLL_SECONDS)
+    channel.settimeout(POLL_SECONDS)
     unfinished = b""
     while True:
         try:
@@ -96,9 +71,8 @@ def _receive(channel: socket.socket) -> Iterator[list[Any]]:
         yield [json.loads(line) for line in lines]
 
 
-def _crash(code: int, output: IO[bytes], settings: Settings) -> errors.UserError:
-    output.seek(max(0, output.seek(0, os.SEEK_END) - _LAST_WORDS))
-    last_line = "".join(output.read().decode(errors="replace").strip().splitlines()[-1:])
+def _crash(child: Child, settings: Settings) -> errors.UserError:
+    code, last_line = child.process.wait(), child.last_line()
     how = (
         f"was ended by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with code {code}"
     )

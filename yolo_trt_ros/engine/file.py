@@ -13,10 +13,10 @@ from yolo_trt_ros.engine import Engine
 from yolo_trt_ros.engine.origin import Origin, origin_from_json
 from yolo_trt_ros.errors import ModelError
 from yolo_trt_ros.files import atomic_write
+from yolo_trt_ros.formats.content import ENGINE_MAGIC
 from yolo_trt_ros.head import Field, Head, Level, Suppression
 from yolo_trt_ros.model import InputRecipe, ModelSpec
 
-MAGIC = b"YOLOTRT\0"
 FORMAT_VERSION = 1
 
 # The magic, the format version, the JSON's length, and the SHA-256 of all that follows.
@@ -49,7 +49,7 @@ class EngineFile:
 
 def is_engine_file(path: Path) -> bool:
     with path.open("rb") as file:
-        return file.read(len(MAGIC)) == MAGIC
+        return file.read(len(ENGINE_MAGIC)) == ENGINE_MAGIC
 
 
 def write_engine(path: Path, contents: EngineFile) -> None:
@@ -71,7 +71,7 @@ def write_engine(path: Path, contents: EngineFile) -> None:
     for part in parts:
         checksum.update(part)
     with atomic_write(path) as file:
-        file.write(_PREFIX.pack(MAGIC, FORMAT_VERSION, len(header), checksum.digest()))
+        file.write(_PREFIX.pack(ENGINE_MAGIC, FORMAT_VERSION, len(header), checksum.digest()))
         file.writelines(parts)
 
 
@@ -112,7 +112,7 @@ def _to_json(value: Any) -> Any:
 
 def _read_prefix(path: Path, data: bytes | memoryview) -> tuple[int, bytes]:
     magic, version, length, checksum = _PREFIX.unpack_from(data)
-    if magic != MAGIC or length > _MAX_HEADER:
+    if magic != ENGINE_MAGIC or length > _MAX_HEADER:
         raise ValueError
     if version != FORMAT_VERSION:
         raise UnusableEngine(path, f"its format is version {version}, which needs a newer yolo_trt_ros")

@@ -6,8 +6,7 @@ from typing import Any
 
 from yolo_trt_ros.engine.tensorrt_api import collected_errors, load_tensorrt, tensorrt_release, trt_logger
 from yolo_trt_ros.errors import ModelError
-
-_MAX_METADATA = 16 << 20
+from yolo_trt_ros.formats.content import is_ultralytics_engine
 
 
 def read_prebuilt(path: Path) -> tuple[bytes, dict[str, Any]]:
@@ -15,8 +14,8 @@ def read_prebuilt(path: Path) -> tuple[bytes, dict[str, Any]]:
     with path.open("rb", buffering=0) as file:
         start, metadata = file.read(6), {}
         file.seek(0)
-        if start[4:] == b'{"':
-            length = min(int.from_bytes(file.read(4), "little"), _MAX_METADATA)
+        if is_ultralytics_engine(start):
+            length = int.from_bytes(file.read(4), "little")
             try:
                 metadata = json.loads(file.read(length))
             except (ValueError, RecursionError) as error:

@@ -5,8 +5,7 @@ from importlib import import_module
 
 from yolo_trt_ros.errors import ModelError
 from yolo_trt_ros.formats import zoo
-from yolo_trt_ros.formats.content import is_engine, read_start
-from yolo_trt_ros.formats.locating import ModelFiles, locate, reader_name
+from yolo_trt_ros.formats.locating import ModelFiles, locate
 from yolo_trt_ros.formats.recipes import apply_overrides
 from yolo_trt_ros.model import Model
 from yolo_trt_ros.progress import Progress, ignore_progress
@@ -26,15 +25,13 @@ def load(settings: Settings, progress: Progress = ignore_progress) -> Model:
 def _read(files: ModelFiles, settings: Settings, progress: Progress) -> Model:
     if files.zoo_name:
         return zoo.read(files.zoo_name, files.model, settings)
-    start = read_start(files.model, "model")
-    if is_engine(start):
+    if not files.reader:
         raise ModelError(
             f"{files.model} is a TensorRT engine, which only the tensorrt backend can run, and which cannot "
             "be built again. Use backend tensorrt, or give the model that it was built from."
         )
-    name = reader_name(files.model, start)
-    reader = import_module(f"{__name__}.{name}")
+    reader = import_module(f"{__name__}.{files.reader}")
     # Only a checkpoint's export takes long enough to report on.
-    extra = (progress,) if name == "checkpoint" else ()
+    extra = (progress,) if files.reader == "checkpoint" else ()
     model: Model = reader.read(files.model, files.weights, settings, *extra)
     return model

@@ -4,7 +4,6 @@ import hashlib
 import os
 import shlex
 import shutil
-import subprocess
 import sys
 import tempfile
 from dataclasses import replace
@@ -62,12 +61,11 @@ def _export(path: Path, target: Path, progress: Progress) -> None:
     with tempfile.TemporaryDirectory(dir=target.parent) as folder:
         copy = Path(folder, "model.pt")
         shutil.copyfile(path, copy)
-        try:
-            run_child(
-                [sys.executable, "-c", _EXPORT, str(copy)],
-                lambda: progress("Exporting with Ultralytics", None),
-                {**os.environ, "YOLO_AUTOINSTALL": "false", "YOLO_OFFLINE": "true"},
-            )
-        except subprocess.CalledProcessError as error:
-            raise ModelError(f"Ultralytics cannot export {path} ({error.output}). {remedy}") from error
+        failure = run_child(
+            [sys.executable, "-c", _EXPORT, str(copy)],
+            lambda: progress("Exporting with Ultralytics", None),
+            {**os.environ, "YOLO_AUTOINSTALL": "false", "YOLO_OFFLINE": "true"},
+        )
+        if failure:
+            raise ModelError(f"Ultralytics cannot export {path} ({failure}). {remedy}")
         copy.with_suffix(".onnx").replace(target)

@@ -1,30 +1,62 @@
-"""Runs a library's long call in a child process, so that it can be reported on and stopped."""
+"""Child processes for long calls that cannot be interrupted, so that they can be reported on and stopped."""
 
+import os
+import signal
 import subprocess
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import IO, NamedTuple
 
-_REPORT_INTERVAL_S = 0.1
+POLL_SECONDS = 0.1
+_LAST_WORDS = 1500
+
+
+class Child(NamedTuple):
+    process: subprocess.Popen[bytes]
+    output: IO[bytes]
+
+    def last_line(self) -> str:
+        """What it printed last, once it has ended."""
+        self.output.seek(max(0, self.output.seek(0, os.SEEK_END) - _LAST_WORDS))
+        return "".join(self.output.read().decode(errors="replace").strip().splitlines()[-1:])
+
+
+@contextmanager
+def child_process(
+    command: Sequence[str], env: Mapping[str, str] | None = None, pass_fds: Sequence[int] = ()
+) -> Iterator[Child]:
+    """When the block ends, the child is killed with all that it started."""
+    with (
+        tempfile.TemporaryFile() as output,
+        # In its own session, the terminal's Ctrl-C does not reach it, and so cannot look like a failure.
+        subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            env=env,
+            pass_fds=pass_fds,
+            start_new_session=True,
+        ) as process,
+    ):
+        try:
+            yield Child(process, output)
+        finally:
+            if process.returncode is None:
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
 
 
 def run_child(
     command: Sequence[str], report: Callable[[], None], env: Mapping[str, str] | None = None
-) -> None:
-    """If `report` raises, the child is killed. A failure's `output` is the last line that it printed."""
-    with (
-        tempfile.TemporaryFile("w+", errors="replace") as log,
-        subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=env) as child,
-    ):
-        try:
-            while child.returncode is None:
-                report()
-                with suppress(subprocess.TimeoutExpired):
-                    child.wait(_REPORT_INTERVAL_S)
-        finally:
-            child.kill()
-        if child.returncode:
-            report()  # Ctrl-C ends the child too, and that is no failure.
-            log.seek(0)
-            lines = log.read().strip().splitlines() or [f"exit code {child.returncode}"]
-            raise subprocess.CalledProcessError(child.returncode, command, lines[-1])
+) -> str | None:
+    """Why the command failed, or None. `report` is called while it runs, and may raise to stop it."""
+    with child_process(command, env) as child:
+        while child.process.returncode is None:
+            report()
+            with suppress(subprocess.TimeoutExpired):
+                child.process.wait(POLL_SECONDS)
+        code = child.process.returncode
+        return (child.last_line() or f"exit code {code}") if code else None

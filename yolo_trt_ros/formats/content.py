@@ -6,6 +6,7 @@ from pathlib import Path
 from yolo_trt_ros.errors import ModelError
 
 START_SIZE = 64 * 1024
+ENGINE_MAGIC = b"YOLOTRT\0"
 
 _NOT_THE_FILE = {
     rb"version https://git-lfs": "is a Git LFS pointer, not the file itself. Run `git lfs pull`.",
@@ -33,5 +34,10 @@ def read_start(path: Path, setting: str) -> bytes:
 
 
 def is_engine(start: bytes) -> bool:
-    """A bare plan, an Ultralytics engine (a length, then JSON), or one of ours."""
-    return start[:4] in (b"ftrt", b"ptrt", b"vtrt") or start[3:6] == b'\0{"' or start.startswith(b"YOLOTRT")
+    """A bare plan, an Ultralytics engine, or one of ours."""
+    return start.startswith((b"ftrt", b"ptrt", b"vtrt", ENGINE_MAGIC)) or is_ultralytics_engine(start)
+
+
+def is_ultralytics_engine(start: bytes) -> bool:
+    """It begins with a length, and that much JSON."""
+    return start[3:6] == b'\0{"'

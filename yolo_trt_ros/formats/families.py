@@ -7,6 +7,9 @@ from yolo_trt_ros.errors import SettingError
 from yolo_trt_ros.model import InputRecipe
 from yolo_trt_ros.priors import Size
 
+# The input's width and height, where a file does not give them.
+USUAL_SIDE = 640
+
 # The families that decode alike, under the name of the first.
 _KINS = {
     "yolov5": ("yolov5", "yolov7"),
@@ -20,20 +23,23 @@ _KINS = {
 }
 KIN = {name: kin for kin, names in _KINS.items() for name in names}
 
-_YOLO = InputRecipe(0, 0)
-_YOLOX = replace(_YOLO, channel_order="bgr", scale=(1.0, 1.0, 1.0), fit="pad")
+YOLO_INPUT = InputRecipe(0, 0)
+YOLOX_INPUT = replace(YOLO_INPUT, channel_order="bgr", scale=(1.0, 1.0, 1.0), fit="pad")
+STRETCHED_INPUT = replace(YOLO_INPUT, fit="stretch")
+IMAGENET_INPUT = replace(
+    STRETCHED_INPUT, mean=(123.675, 116.28, 103.53), scale=(1 / 58.395, 1 / 57.12, 1 / 57.375)
+)
+DARKNET_INPUT = replace(STRETCHED_INPUT, pad_value=127.5)
 _RECIPES = {
-    "yolox": _YOLOX,
-    "yolox-decoded": _YOLOX,
-    "rt-detr": replace(_YOLO, fit="stretch"),
-    "detr": replace(
-        _YOLO, mean=(123.675, 116.28, 103.53), scale=(1 / 58.395, 1 / 57.12, 1 / 57.375), fit="stretch"
-    ),
+    "yolox": YOLOX_INPUT,
+    "yolox-decoded": YOLOX_INPUT,
+    "rt-detr": STRETCHED_INPUT,
+    "detr": IMAGENET_INPUT,
 }
 
 
 def recipe_for(family: str, size_wh: Size) -> InputRecipe:
-    return replace(_RECIPES.get(KIN[family], _YOLO), width=size_wh[0], height=size_wh[1])
+    return replace(_RECIPES.get(KIN[family], YOLO_INPUT), width=size_wh[0], height=size_wh[1])
 
 
 def named_family(setting: str | None) -> str | None:

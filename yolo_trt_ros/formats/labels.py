@@ -9,6 +9,8 @@ from typing import Any
 
 from yolo_trt_ros.errors import ModelError
 from yolo_trt_ros.formats.content import read_start
+from yolo_trt_ros.formats.limits import check_file_size
+from yolo_trt_ros.formats.refusal import refusing
 from yolo_trt_ros.head import Head
 from yolo_trt_ros.model import ModelSpec
 from yolo_trt_ros.settings import Settings
@@ -18,7 +20,6 @@ logger = logging.getLogger(__name__)
 Names = tuple[str, ...]
 
 MAX_CLASSES = 65536
-_MAX_FILE_SIZE = 2**20
 _BUILT_IN = ("coco", "coco91")
 _BACKGROUND = re.compile(r"\?\?\?|_*background_*|unlabeled|n/a|none|no.object", re.IGNORECASE)
 _NUMBERED = re.compile(r"(\d{1,9})(?:\s*[:,]\s*|\s+)(.+)")
@@ -47,8 +48,8 @@ def read_labels(source: str | Path) -> Names:
     if source in _BUILT_IN and not path.is_file():
         return built_in(str(source))
     read_start(path, "labels")
-    if path.stat().st_size > _MAX_FILE_SIZE:
-        raise ModelError(f"labels: {path} is over 1 MiB, so it is no list of class names. Check the path.")
+    with refusing(f"labels: {path}", "Check that it is a list of class names."):
+        check_file_size(path)
     try:
         text = path.read_text("utf-8-sig").replace("\N{NO-BREAK SPACE}", " ")
         if "\0" in text:

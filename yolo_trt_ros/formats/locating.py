@@ -7,6 +7,7 @@ from pathlib import Path
 
 from yolo_trt_ros.errors import ModelError, SettingError
 from yolo_trt_ros.formats import exports, zoo
+from yolo_trt_ros.formats.cfg import is_hex
 from yolo_trt_ros.formats.content import is_engine, read_start
 from yolo_trt_ros.options import suggest
 from yolo_trt_ros.progress import Progress, ignore_progress
@@ -27,12 +28,16 @@ _TENSOR_COUNT = re.compile(rb"(\xef\xbb\xbf)?\s*\d+\s")
 
 @dataclass(frozen=True)
 class ModelFiles:
-    """`external_data` holds the tensors that an ONNX file keeps outside itself."""
+    """`external_data` holds the tensors that an ONNX file keeps outside itself.
+
+    `reader` is the module of this package that reads the files. An engine and a zoo model have none.
+    """
 
     model: Path
     weights: Path | None = None
     external_data: tuple[Path, ...] = ()
     zoo_name: str | None = None
+    reader: str | None = None
 
     @property
     def paths(self) -> tuple[Path, ...]:
@@ -53,18 +58,20 @@ def locate(settings: Settings, progress: Progress = ignore_progress) -> ModelFil
             f"Give a path, or one of {', '.join(zoo.NAMES)}."
         )
     start = read_start(path, "model")
-    reader = None if is_engine(start) else reader_name(path, start)
+    reader = None if is_engine(start) else _reader_name(path, start)
     # A .wts file, which begins with its tensor count, can be a model by itself.
     if not reader or not _READERS[reader] or _TENSOR_COUNT.match(start):
         _refuse_weights(settings)
-        return ModelFiles(path, external_data=exports.external_data(path) if reader == "exports" else ())
+        external_data = exports.external_data(path) if reader == "exports" else ()
+        return ModelFiles(path, external_data=external_data, reader=reader)
     weights = Path(settings.weights).expanduser() if settings.weights else _beside(path, _READERS[reader])
-    read_start(weights, "weights")
-    return ModelFiles(path, weights)
+    # With text weights, a cfg that has only Darknet's sections is DeepStream-Yolo's.
+    if is_hex(read_start(weights, "weights")) and reader == "darknet":
+        reader = "deepstream"
+    return ModelFiles(path, weights, reader=reader)
 
 
-def reader_name(path: Path, start: bytes) -> str:
-    """The module of this package that reads the file."""
+def _reader_name(path: Path, start: bytes) -> str:
     for name in _READERS:
         if import_module(f"{__package__}.{name}").recognises(path, start):
             return name

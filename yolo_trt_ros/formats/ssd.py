@@ -1,46 +1,22 @@
 """What the Caffe and TFLite readers share: a graph builder that checks what a file asks of it."""
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from yolo_trt_ros.errors import ModelError
-from yolo_trt_ros.graph.builder import GraphBuilder, Value
+from yolo_trt_ros.formats.refusal import need
+from yolo_trt_ros.graph.builder import Floats, GraphBuilder, Value
 from yolo_trt_ros.head import Activation
 from yolo_trt_ros.settings import MAX_INPUT_SIDE
 
-MAX_LAYERS = 4096
 MAX_PRIORS = 1 << 20
 MAX_RANK = 8
 MAX_TENSOR_VALUES = 1 << 29
 MAX_WEIGHT_BYTES = 1 << 30
-
-Floats = NDArray[np.float32]
-Pair = tuple[int, int]
-
-
-class Fault(Exception):
-    """The cause of a refusal. `refusing` adds the place and the remedy."""
-
-
-def need(condition: object, cause: str) -> None:
-    if not condition:
-        raise Fault(cause)
-
-
-@contextmanager
-def refusing(place: object, remedy: str) -> Iterator[None]:
-    try:
-        # A number that overflows is refused where it becomes a weight or a prior.
-        with np.errstate(all="ignore"):
-            yield
-    except Fault as fault:
-        raise ModelError(f"{place}: {fault}. {remedy}") from None
 
 
 def finite(values: Any, what: str) -> Floats:
@@ -110,11 +86,7 @@ class CheckedBuilder(GraphBuilder):
             math.prod(shape) == math.prod(source.shape),
             f"its input {list(source.shape)} cannot be reshaped to {list(shape)}",
         )
-        return self.node("Reshape", [source, self.constant([0, *shape])], shape)
-
-    def transpose(self, source: Value, order: Sequence[int]) -> Value:
-        shape = [source.shape[axis] for axis in order]
-        return self.node("Transpose", [source], shape, perm=[0, *(axis + 1 for axis in order)])
+        return super().reshape(source, shape)
 
     def concat(self, parts: Sequence[Value], axis: int) -> Value:
         shapes = [part.shape for part in parts]

@@ -1,4 +1,4 @@
-"""What the precision rewrites need to know about a graph."""
+"""What the rewrites need to know about a graph."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -9,6 +9,7 @@ from onnx import helper
 _WEIGHT_LAYERS = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul"})
 _LARGEST_SHAPE_CONSTANT = 64
 
+QDQ = frozenset({"QuantizeLinear", "DequantizeLinear"})
 # Operators that only move numbers about.
 MOVERS = frozenset(
     {"Concat", "Flatten", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"}
@@ -61,19 +62,24 @@ def upstream(graph: onnx.GraphProto, tensors: Iterable[str]) -> set[str]:
     return found
 
 
+def probabilities(graph: onnx.GraphProto) -> set[str]:
+    """The tensors that hold a softmax's result."""
+    found: set[str] = set()
+    for node in graph.node:
+        if node.op_type == "Softmax" or (node.op_type in MOVERS | QDQ and found.intersection(node.input[:1])):
+            found.update(node.output)
+    return found
+
+
 def weight_layers(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
     """The network's convolutions and matrix products, without those that are part of a box decode."""
-    constants = {tensor.name: tensor for tensor in graph.initializer}
-    probabilities: set[str] = set()
-    layers = []
-    for node in graph.node:
-        follows_softmax = bool(probabilities.intersection(node.input[:1]))
-        if node.op_type == "Softmax" or (node.op_type in MOVERS and follows_softmax):
-            probabilities.update(node.output)
-        # A softmax times fixed weights is the expected distance of YOLOv8's head.
-        elif node.op_type in _WEIGHT_LAYERS and not (follows_softmax and node.input[1] in constants):
-            layers.append(node)
-    return layers
+    constants, softmaxed = {tensor.name for tensor in graph.initializer}, probabilities(graph)
+    # A softmax times fixed weights is the expected distance of YOLOv8's head.
+    return [
+        node
+        for node in graph.node
+        if node.op_type in _WEIGHT_LAYERS and not (node.input[0] in softmaxed and node.input[1] in constants)
+    ]
 
 
 def quantised_precision(model: onnx.ModelProto) -> str | None:

@@ -12,6 +12,8 @@ OPSET = 17
 IR_VERSION = 8
 BATCH = "batch"
 
+Floats = NDArray[np.float32]
+
 
 class Value(NamedTuple):
     """A tensor of the graph, and its shape without the batch."""
@@ -46,6 +48,14 @@ class GraphBuilder:
         names = [item.name if isinstance(item, Value) else item for item in inputs]
         self._graph.node.append(helper.make_node(op, names, [name], name, **attributes))
         return Value(name, tuple(int(size) for size in shape))
+
+    def reshape(self, source: Value, shape: Sequence[int]) -> Value:
+        return self.node("Reshape", [source, self.constant([0, *shape])], shape)
+
+    def transpose(self, source: Value, order: Sequence[int]) -> Value:
+        """`order` does not count the batch."""
+        shape = [source.shape[axis] for axis in order]
+        return self.node("Transpose", [source], shape, perm=[0, *(axis + 1 for axis in order)])
 
     def finish(self, outputs: Sequence[Value]) -> onnx.ModelProto:
         self._graph.output.extend(_describe(value) for value in dict.fromkeys(outputs))

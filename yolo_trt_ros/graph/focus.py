@@ -2,22 +2,19 @@
 
 from collections.abc import Mapping
 
-import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
 from yolo_trt_ros.graph.editing import declared_shape
+from yolo_trt_ros.graph.folding import unfocused_kernel
 
 _PLAIN = {"group": 1, "strides": [1, 1], "dilations": [1, 1], "auto_pad": b"NOTSET"}
 
 
 def fold_focus(graph: onnx.GraphProto) -> None:
-    """In place: a convolution over four interleaved halves of the image is one of twice the size and stride.
-
-    The slices are left behind, unused.
-    """
+    """In place. The slices are left behind, unused."""
     image = graph.input[0]
-    _, channels, height, width = declared_shape(image)
+    height, width = declared_shape(image)[2:]
     constants = {tensor.name: tensor for tensor in graph.initializer}
     # The rows and columns of the image that each tensor holds.
     views = {image.name: (range(height), range(width))}
@@ -43,10 +40,7 @@ def fold_focus(graph: onnx.GraphProto) -> None:
             return
     else:
         return
-    kernel = numpy_helper.to_array(constants[node.input[1]])
-    folded = np.zeros((len(kernel), channels, 2 * kernel.shape[2], 2 * kernel.shape[3]), kernel.dtype)
-    for index, (y, x) in enumerate(joined[node.input[0]]):
-        folded[:, :, y::2, x::2] += kernel[:, index * channels : (index + 1) * channels]
+    folded = unfocused_kernel(numpy_helper.to_array(constants[node.input[1]]), joined[node.input[0]])
     node.input[:2] = image.name, f"{node.output[0]}/kernel"
     graph.initializer.append(numpy_helper.from_array(folded, node.input[1]))
     pads = [2 * pad for pad in attributes.get("pads", [0] * 4)]

@@ -6,6 +6,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from yolo_trt_ros.graph.analysis import (
     MOVERS,
+    QDQ,
     image_tensors,
     reads,
     tensor_types,
@@ -27,7 +28,6 @@ _WIDE = frozenset(
 _STAYS_WIDE = frozenset({"ReduceMean", "ReduceSum", "Add"})
 # Inputs that are float32 whatever the data's type.
 _FLOAT_PARAMETERS = {"Resize": (1, 2), "Upsample": (1,)}
-_QDQ = ("QuantizeLinear", "DequantizeLinear")
 
 
 def to_half(source: onnx.ModelProto) -> onnx.ModelProto:
@@ -71,7 +71,7 @@ def _wide_tensors(graph: onnx.GraphProto) -> tuple[set[str], int]:
     for node in graph.node:
         if node.op_type == "Pow" or (node.op_type in _STAYS_WIDE and reads(node) & squared):
             squared.update(node.output)
-        is_constant = not live.intersection(node.output) and node.op_type not in _QDQ
+        is_constant = not live.intersection(node.output) and node.op_type not in QDQ
         divides = node.op_type == "Div" and node.input[1] in live
         if is_constant or divides or node.op_type in _WIDE or node.output[0] in squared:
             wide.update(node.output)

@@ -10,7 +10,10 @@ from google.protobuf.message import DecodeError
 
 from yolo_trt_ros.errors import ModelError
 from yolo_trt_ros.formats.caffe.schema import Weights
-from yolo_trt_ros.formats.ssd import MAX_WEIGHT_BYTES, Floats, finite, need, refusing
+from yolo_trt_ros.formats.limits import check_file_size
+from yolo_trt_ros.formats.refusal import need, refusing
+from yolo_trt_ros.formats.ssd import MAX_WEIGHT_BYTES, finite
+from yolo_trt_ros.graph.builder import Floats
 
 # NVIDIA's Caffe and OpenCV's half-size files keep their numbers in `raw_data`.
 _RAW_TYPES = {0: "<f8", 1: "<f4", 2: "<f2"}
@@ -22,7 +25,7 @@ class Caffemodel:
         self.taken = 0
         remedy = "Download it again, or set weights to the caffemodel of this prototxt."
         with refusing(path, remedy):
-            need(path.stat().st_size <= MAX_WEIGHT_BYTES, f"it is over {MAX_WEIGHT_BYTES >> 20} MiB")
+            check_file_size(path, MAX_WEIGHT_BYTES)
             try:
                 layers = Weights.FromString(path.read_bytes()).layer
             except DecodeError:

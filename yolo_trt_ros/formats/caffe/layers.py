@@ -10,16 +10,10 @@ import numpy as np
 from yolo_trt_ros.formats.caffe.detection import join_priors, prior_box
 from yolo_trt_ros.formats.caffe.network import Blob, Linear, Network, Priors, height_and_width
 from yolo_trt_ros.formats.caffe.schema import enum_name
-from yolo_trt_ros.formats.ssd import (
-    MAX_RANK,
-    Floats,
-    check_window,
-    checked_shape,
-    image_shape,
-    inner_axis,
-    need,
-)
-from yolo_trt_ros.graph.builder import Value
+from yolo_trt_ros.formats.refusal import need
+from yolo_trt_ros.formats.ssd import MAX_RANK, check_window, checked_shape, image_shape, inner_axis
+from yolo_trt_ros.graph.builder import Floats, Value
+from yolo_trt_ros.graph.folding import batch_norm_terms
 
 # Both this and an empty cell's `eps / peak ** 2` are normal numbers in float16.
 _SMALLEST_PEAK = 2.0**-12
@@ -63,8 +57,7 @@ def batch_norm(net: Network, layer: Any) -> Blob:
     mean, variance, count = net.weights.take(layer, source.shape[:1], source.shape[:1], (1,))
     # The statistics are stored as running sums.
     share = 1 / count[0] if count[0] else 0
-    gain = 1 / np.sqrt(variance * share + given.eps)
-    return net.scaled(source, gain, -mean * share * gain)
+    return net.scaled(source, *batch_norm_terms(1, 0, mean * share, variance * share, given.eps))
 
 
 def scale(net: Network, layer: Any) -> Blob:

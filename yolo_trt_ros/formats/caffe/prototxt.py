@@ -10,10 +10,10 @@ from google.protobuf import text_format
 
 from yolo_trt_ros.errors import ModelError
 from yolo_trt_ros.formats.caffe.schema import Net, enum_name
-from yolo_trt_ros.formats.ssd import MAX_LAYERS, need, refusing
+from yolo_trt_ros.formats.limits import MAX_LAYERS, check_file_size
+from yolo_trt_ros.formats.refusal import need, refusing
 from yolo_trt_ros.options import suggest
 
-MAX_PROTOTXT_BYTES = 1 << 20
 REMEDY = "Give the deploy prototxt of an SSD, as it came with the weights."
 
 _LAYER_START = re.compile(r"""#.*|"[^"\n]*"|'[^'\n]*'|\b(layers?)\s*(?::\s*)?[{<]""")
@@ -32,7 +32,7 @@ class Prototxt(NamedTuple):
 def read_prototxt(path: Path, known_types: Collection[str]) -> Prototxt:
     known_types = [*known_types, "Input"]
     with refusing(path, REMEDY):
-        need(path.stat().st_size <= MAX_PROTOTXT_BYTES, f"it is over {MAX_PROTOTXT_BYTES >> 20} MiB")
+        check_file_size(path)
         text = path.read_text("utf-8-sig", "replace")
         starts = [match for match in _LAYER_START.finditer(text) if match[1]]
         need(len(starts) <= MAX_LAYERS, f"it has over {MAX_LAYERS} layers")

@@ -8,7 +8,8 @@ from yolo_trt_ros.formats.caffe.detection import detection_output
 from yolo_trt_ros.formats.caffe.layers import LAYERS
 from yolo_trt_ros.formats.caffe.network import Network, Priors
 from yolo_trt_ros.formats.caffe.prototxt import REMEDY, Prototxt, read_prototxt
-from yolo_trt_ros.formats.ssd import MAX_PRIORS, CheckedBuilder, need, refusing
+from yolo_trt_ros.formats.refusal import need, refusing
+from yolo_trt_ros.formats.ssd import MAX_PRIORS, CheckedBuilder
 from yolo_trt_ros.model import InputRecipe, LayerSummary, Model, ModelSpec
 from yolo_trt_ros.settings import Settings
 

@@ -11,11 +11,12 @@ from numpy.typing import ArrayLike
 
 from yolo_trt_ros.errors import ModelError
 from yolo_trt_ros.formats.cfg.layers import describe, image_shape
-from yolo_trt_ros.formats.cfg.sections import LayerError, Section, blame
-from yolo_trt_ros.formats.cfg.tensors import Floats, Tensor, Weights, ancestry, image, write
+from yolo_trt_ros.formats.cfg.sections import Section
+from yolo_trt_ros.formats.cfg.tensors import Tensor, Weights, ancestry, image, write
 from yolo_trt_ros.formats.cfg.weights import MAX_WEIGHTS, Ledger
-from yolo_trt_ros.graph.builder import GraphBuilder
-from yolo_trt_ros.head import Field, Head, Level
+from yolo_trt_ros.formats.refusal import Fault, refusing
+from yolo_trt_ros.graph.builder import Floats, GraphBuilder
+from yolo_trt_ros.head import Field, Head, Level, Suppression
 from yolo_trt_ros.model import InputRecipe, LayerSummary, Model, ModelSpec
 from yolo_trt_ros.priors import Size, anchor_priors
 from yolo_trt_ros.settings import MAX_INPUT_SIDE, Settings
@@ -67,7 +68,7 @@ class Draft:
         """Around the code that appends one of `outputs`."""
         index, taken, scales = len(self.outputs), self.weights.taken, len(self.scales)
         self.weights.layer = f"layer {index} [{kind}]" + (f" (cfg line {line})" if line else "")
-        with blame(place):
+        with refusing(place):
             yield
             output = self.outputs[index]
             # For a head: its candidates.
@@ -75,7 +76,7 @@ class Draft:
             shape = output.shape if output else (added,)
             # The real limits come later; this one keeps the arithmetic on shapes small.
             if math.prod(shape) > 2**63:
-                raise LayerError("its output is too large for any memory. Check the filters and strides.")
+                raise Fault("its output is too large for any memory. Check the filters and strides.")
         self.summaries.append(LayerSummary(str(index), kind, shape, self.weights.taken - taken))
 
     def earlier(self, index: int) -> Tensor | Weights | None:
@@ -83,7 +84,7 @@ class Draft:
         if index == -1 and not self.outputs:
             return self.input
         if not -len(self.outputs) <= index < len(self.outputs):
-            raise LayerError(
+            raise Fault(
                 f"it takes layer {index}, but only {len(self.outputs)} come before it. Correct the index."
             )
         return self.outputs[index]
@@ -91,15 +92,13 @@ class Draft:
     def tensor(self, index: int = -1) -> Tensor:
         output = self.earlier(index)
         if not isinstance(output, Tensor):
-            raise LayerError(
-                f"it takes layer {index}, which is a head or a constant. Route to another layer."
-            )
+            raise Fault(f"it takes layer {index}, which is a head or a constant. Route to another layer.")
         return output
 
     def add_head(self, head: Head, *scales: Scale) -> None:
         """As in Darknet, the last head's rule for suppression holds for all."""
         if self.head and vars(replace(self.head, suppression=head.suppression)) != vars(head):
-            raise LayerError(
+            raise Fault(
                 f"its classes ({head.class_count}) or its decoding differ from the head before "
                 f"({self.head.class_count} classes). Give every head the same `classes` and `new_coords`."
             )
@@ -110,12 +109,12 @@ class Draft:
         """For a tensor with a box, an objectness and the classes for each anchor, in pixels."""
         (channels, rows, columns), width = image_shape(x), classes + 5
         if channels != len(anchors_wh) * width:
-            raise LayerError(
+            raise Fault(
                 f"{len(anchors_wh)} anchors and {classes} classes need {len(anchors_wh) * width} channels, "
                 f"but the layer before gives {channels}. Correct its `filters`, or `classes` here."
             )
         if not all(0 <= side < 2**31 for anchor in anchors_wh for side in anchor):
-            raise LayerError("an anchor's size is negative or not finite. Correct the anchors.")
+            raise Fault("an anchor's size is negative or not finite. Correct the anchors.")
         priors = self.grid_priors((columns, rows), anchors_wh, scale_xy)
         return Scale(len(anchors_wh), rows * columns, priors, *(Planes(x, at, width) for at in (0, 5, 4)))
 
@@ -127,11 +126,23 @@ class Draft:
         return list(dict.fromkeys(at.tensor for at in planes))
 
 
+def squared_head(classes: int, suppression: Suppression = Suppression()) -> Head:  # noqa: B008
+    """The decoding of scaled YOLOv4, YOLOv5, YOLOv7 and YOLOR, from logits."""
+    return Head((), classes, "centre", "sigmoid", "sigmoid_square", 1, "sigmoid", suppression=suppression)
+
+
 def input_size(net: Section, settings: Settings) -> Size:
     return (
         settings.input_width or net.integer("width", high=MAX_INPUT_SIDE),
         settings.input_height or net.integer("height", high=MAX_INPUT_SIDE),
     )
+
+
+def sized_recipe(recipe: InputRecipe, net: Section, settings: Settings) -> InputRecipe:
+    """The recipe at the input's size. Darknet's `letter_box` replaces stretching."""
+    width, height = input_size(net, settings)
+    fit = "letterbox" if recipe.fit == "stretch" and net.flag("letter_box") else recipe.fit
+    return replace(recipe, width=width, height=height, fit=fit)
 
 
 def assemble(

@@ -7,13 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from yolo_trt_ros.formats.cfg.sections import LayerError
-from yolo_trt_ros.formats.cfg.tensors import Floats, Shape, Tensor, Weights
+from yolo_trt_ros.formats.cfg.tensors import Shape, Tensor, Weights
+from yolo_trt_ros.formats.refusal import Fault
+from yolo_trt_ros.graph.builder import Floats
+from yolo_trt_ros.graph.folding import batch_norm_terms, unfocused_kernel
 
 Activation = Callable[[Tensor], Tensor]
 Pair = tuple[int, int]
 
 MAX_WINDOW = 255
+_FOCUS_OFFSETS_YX = ((0, 0), (1, 0), (0, 1), (1, 1))
 
 
 def _unary(op: str, *constants: float, **attributes: Any) -> Activation:
@@ -54,11 +57,10 @@ class BatchNorm(NamedTuple):
     variance: Weights
     epsilon: float
 
-    def factor(self) -> Floats:
-        return self.gamma.load() / np.sqrt(self.variance.load() + np.float32(self.epsilon))
-
-    def shift(self, bias: Weights | None = None) -> Floats:
-        return self.beta.load() + ((bias.load() if bias else 0) - self.mean.load()) * self.factor()
+    def terms(self, bias: Weights | None = None) -> tuple[Floats, Floats]:
+        """Its gain and offset, with the bias of the convolution before it."""
+        mean = self.mean.load() - (bias.load() if bias else 0)
+        return batch_norm_terms(self.gamma.load(), self.beta.load(), mean, self.variance.load(), self.epsilon)
 
 
 def describe(shape: Shape) -> str:
@@ -67,7 +69,7 @@ def describe(shape: Shape) -> str:
 
 def image_shape(x: Tensor) -> tuple[int, int, int]:
     if len(x.shape) != 3:
-        raise LayerError(
+        raise Fault(
             f"its input is {describe(x.shape)}, not channels x height x width. Check the layer before."
         )
     return x.shape[0], x.shape[1], x.shape[2]
@@ -75,7 +77,7 @@ def image_shape(x: Tensor) -> tuple[int, int, int]:
 
 def share(total: int, parts: int, what: str = "channels") -> int:
     if total % parts:
-        raise LayerError(f"{total} {what} do not divide into {parts} groups. Correct one of the two.")
+        raise Fault(f"{total} {what} do not divide into {parts} groups. Correct one of the two.")
     return total // parts
 
 
@@ -83,7 +85,7 @@ def _slide(x: Tensor, window: int, stride: Pair, before: int, after: int) -> Pai
     """The height and width that a sliding window gives."""
     _, height, width = image_shape(x)
     if window > min(min(height, width) + before + after, MAX_WINDOW) or max(before, after) > MAX_WINDOW:
-        raise LayerError(
+        raise Fault(
             f"a window of {window} with padding {after} is too large for its {describe(x.shape)} input, "
             f"or over the limit of {MAX_WINDOW}. Correct it, or use a larger input size."
         )
@@ -109,8 +111,8 @@ def convolution(
     inputs = [x, kernel, bias] if bias else [x, kernel]
     if norm:
         inputs[1:] = (
-            replace(kernel, load=lambda: kernel.load() * norm.factor()[:, None, None, None]),
-            replace(norm.beta, load=lambda: norm.shift(bias)),
+            replace(kernel, load=lambda: kernel.load() * norm.terms()[0][:, None, None, None]),
+            replace(norm.beta, load=lambda: norm.terms(bias)[1]),
         )
     window = {
         "kernel_shape": [size] * 2,
@@ -125,10 +127,7 @@ def _unfocus(kernel: Weights) -> Weights:
     """The kernel of twice the size that does a Focus slicing as well, which saves a pass over the image."""
     filters, depth, size, _ = kernel.shape
     shape = (filters, depth // 4, 2 * size, 2 * size)
-    sliced = (filters, 2, 2, depth // 4, size, size)
-    return Weights(
-        shape, lambda: kernel.load().reshape(sliced).transpose(0, 3, 4, 2, 5, 1).reshape(shape), kernel.origin
-    )
+    return Weights(shape, lambda: unfocused_kernel(kernel.load(), _FOCUS_OFFSETS_YX), kernel.origin)
 
 
 def deconvolution(
@@ -142,13 +141,13 @@ def deconvolution(
 
 
 def batch_norm(x: Tensor, norm: BatchNorm) -> Tensor:
-    scaled = per_channel("Mul", x, replace(norm.gamma, load=norm.factor))
-    return per_channel("Add", scaled, replace(norm.beta, load=norm.shift))
+    scaled = per_channel("Mul", x, replace(norm.gamma, load=lambda: norm.terms()[0]))
+    return per_channel("Add", scaled, replace(norm.beta, load=lambda: norm.terms()[1]))
 
 
 def per_channel(op: str, x: Tensor, values: Weights) -> Tensor:
     if values.shape != image_shape(x)[:1]:
-        raise LayerError(f"it has {values.shape[0]} values for {x.shape[0]} channels. Correct `filters`.")
+        raise Fault(f"it has {values.shape[0]} values for {x.shape[0]} channels. Correct `filters`.")
     column = Weights((*values.shape, 1, 1), lambda: values.load().reshape(-1, 1, 1), values.origin)
     return Tensor(op, (x, column), x.shape)
 
@@ -156,7 +155,7 @@ def per_channel(op: str, x: Tensor, values: Weights) -> Tensor:
 def pool(op: str, x: Tensor, size: int, stride: Pair, before: int, after: int) -> Tensor:
     """`MaxPool` or `AveragePool`. Padding takes no part in either."""
     if max(before, after) >= size:
-        raise LayerError(f"its padding is too much for a window of {size}. Correct `padding`.")
+        raise Fault(f"its padding is too much for a window of {size}. Correct `padding`.")
     grid = _slide(x, size, stride, before, after)
     # Padding that no window reaches is dropped, since TensorRT copies the input to pad it unevenly.
     reached = [
@@ -186,7 +185,7 @@ def concat(parts: Sequence[Tensor], axis: int = 0) -> Tensor:
     others = {(len(part.shape), part.shape[:axis], part.shape[axis + 1 :]) for part in parts}
     if len(others) > 1 or axis >= len(first):
         shapes = ", ".join(describe(part.shape) for part in parts)
-        raise LayerError(f"it cannot join {shapes} along axis {axis}. Check which layers it names.")
+        raise Fault(f"it cannot join {shapes} along axis {axis}. Check which layers it names.")
     shape = (*first[:axis], sum(part.shape[axis] for part in parts), *first[axis + 1 :])
     return Tensor("Concat", tuple(parts), shape, {"axis": axis + 1})
 
@@ -207,14 +206,14 @@ def combine(op: str, a: Tensor, b: Tensor) -> Tensor:
     """`Add` or `Mul`. A side of 1 is repeated to match the other tensor's."""
     sides = list(zip(a.shape, b.shape, strict=False))
     if len(a.shape) != len(b.shape) or any(m != n and 1 not in (m, n) for m, n in sides):
-        raise LayerError(f"it cannot combine {describe(a.shape)} with {describe(b.shape)}. Check `from`.")
+        raise Fault(f"it cannot combine {describe(a.shape)} with {describe(b.shape)}. Check `from`.")
     return Tensor(op, (a, b), tuple(map(max, sides)))
 
 
 def add_residual(x: Tensor, source: Tensor) -> Tensor:
     """The result has the shape of `x`. Only the channels that both have are added."""
     if image_shape(x)[1:] != image_shape(source)[1:]:
-        raise LayerError(f"it cannot add {describe(source.shape)} to {describe(x.shape)}. Check `from`.")
+        raise Fault(f"it cannot add {describe(source.shape)} to {describe(x.shape)}. Check `from`.")
     common = min(x.shape[0], source.shape[0])
     total = combine("Add", crop(x, 0, common), crop(source, 0, common))
     return total if common == x.shape[0] else concat([total, crop(x, common, x.shape[0])])
@@ -222,13 +221,13 @@ def add_residual(x: Tensor, source: Tensor) -> Tensor:
 
 def reshape(x: Tensor, shape: Shape) -> Tensor:
     if math.prod(shape) != math.prod(x.shape) or min(shape) < 1:
-        raise LayerError(f"it cannot reshape {describe(x.shape)} to {describe(shape)}. Check the input size.")
+        raise Fault(f"it cannot reshape {describe(x.shape)} to {describe(shape)}. Check the input size.")
     return x if shape == x.shape else Tensor("Reshape", (x, [0, *shape]), shape)
 
 
 def transpose(x: Tensor, order: Sequence[int]) -> Tensor:
     if sorted(order) != list(range(len(x.shape))):
-        raise LayerError(f"{list(order)} is not an order of the axes of {describe(x.shape)}. Name each once.")
+        raise Fault(f"{list(order)} is not an order of the axes of {describe(x.shape)}. Name each once.")
     perm = [0, *(axis + 1 for axis in order)]
     return Tensor("Transpose", (x,), tuple(x.shape[axis] for axis in order), {"perm": perm})
 

@@ -1,33 +1,20 @@
 """The cfg syntax: `[section]` lines, each followed by `key=value` lines."""
 
 import math
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NoReturn, TypeVar
 
 from yolo_trt_ros.errors import ModelError
+from yolo_trt_ros.formats.limits import MAX_LAYERS, check_file_size
+from yolo_trt_ros.formats.refusal import refusing
 from yolo_trt_ros.options import suggest
 
-MAX_BYTES = 1 << 20
-MAX_SECTIONS = 4096
 MAX_LIST_LENGTH = 128
 MAX_INTEGER = 2**31 - 1
 
 Choice = TypeVar("Choice")
-
-
-class LayerError(Exception):
-    """What is wrong with a layer, from code that does not know where the layer is written."""
-
-
-@contextmanager
-def blame(place: str) -> Iterator[None]:
-    try:
-        yield
-    except LayerError as error:
-        raise ModelError(f"{place}: {error}") from None
 
 
 @dataclass
@@ -109,8 +96,8 @@ class Section:
 
 def read_sections(path: Path) -> tuple[Section, list[Section]]:
     """`[net]`, and the layers after it."""
-    if path.stat().st_size > MAX_BYTES:
-        raise ModelError(f"{path} is over {MAX_BYTES >> 20} MiB, the limit for a cfg. Check that it is one.")
+    with refusing(path, "Check that it is a cfg."):
+        check_file_size(path)
     sections: list[Section] = []
     for number, written in enumerate(path.read_text("utf-8-sig", "replace").split("\n"), 1):
         line = written.partition("#")[0].strip().lower()
@@ -129,6 +116,6 @@ def read_sections(path: Path) -> tuple[Section, list[Section]]:
             sections[-1].values[key], sections[-1].lines[key] = value.strip('"'), number
     if not sections or sections[0].kind not in ("net", "network"):
         raise ModelError(f"{path} does not begin with [net]. Give the model's cfg file as `model`.")
-    if len(sections) > MAX_SECTIONS:
-        raise ModelError(f"{path} has {len(sections):,} sections; the limit is {MAX_SECTIONS:,}.")
+    if len(sections) > MAX_LAYERS:
+        raise ModelError(f"{path} has {len(sections):,} sections; the limit is {MAX_LAYERS:,}.")
     return sections[0], sections[1:]

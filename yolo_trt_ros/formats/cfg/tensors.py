@@ -5,12 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from yolo_trt_ros.errors import ModelError
-from yolo_trt_ros.graph.builder import GraphBuilder, Value
+from yolo_trt_ros.graph.builder import Floats, GraphBuilder, Value
 
-Floats = NDArray[np.float32]
 Shape = tuple[int, ...]
 
 

@@ -12,8 +12,9 @@ import numpy as np
 
 from yolo_trt_ros.errors import ModelError
 from yolo_trt_ros.formats.cfg import is_hex
-from yolo_trt_ros.formats.cfg.sections import LayerError
-from yolo_trt_ros.formats.cfg.tensors import Floats, Shape, Weights
+from yolo_trt_ros.formats.cfg.tensors import Shape, Weights
+from yolo_trt_ros.formats.refusal import Fault
+from yolo_trt_ros.graph.builder import Floats
 
 MAX_WEIGHTS = 500_000_000  # An ONNX graph holds 2 GiB.
 MAX_WEIGHT_TENSORS = 20_000
@@ -47,7 +48,7 @@ class Ledger:
 
     def take(self, name: str, *shape: int) -> Weights:
         if len(self.requests) == MAX_WEIGHT_TENSORS:
-            raise LayerError(f"the network has more than {MAX_WEIGHT_TENSORS:,} weight tensors, the limit.")
+            raise Fault(f"the network has more than {MAX_WEIGHT_TENSORS:,} weight tensors, the limit.")
         request = Request(self.layer, name, shape, self.taken)
         self.requests.append(request)
         self.taken += request.size
@@ -171,11 +172,9 @@ def read_hex(path: Path) -> NamedArrays:
                 elif not line.isspace():
                     arrays.append(_parse_tensor(line, counted=promised is not None))
                 if len(arrays) > 2 * MAX_WEIGHT_TENSORS:
-                    raise LayerError("the file has more tensors than any network may.")
-            except (ValueError, LayerError) as error:
-                cause = (
-                    error if isinstance(error, LayerError) else "it is not a name and values of 8 hex digits."
-                )
+                    raise Fault("the file has more tensors than any network may.")
+            except (ValueError, Fault) as error:
+                cause = error if isinstance(error, Fault) else "it is not a name and values of 8 hex digits."
                 raise ModelError(f"{path}, line {number}: {cause} Copy or convert the file again.") from None
     if promised not in (None, len(arrays)):
         raise ModelError(
@@ -192,5 +191,5 @@ def _parse_tensor(line: str, counted: bool) -> tuple[str, Floats]:
         count, digits = digits.split(None, 1)
     values = np.frombuffer(bytes.fromhex(digits), ">f4").astype(np.float32)
     if count is not None and int(count) != values.size:
-        raise LayerError(f"{name[:80]} has {values.size:,} values instead of {int(count):,}.")
+        raise Fault(f"{name[:80]} has {values.size:,} values instead of {int(count):,}.")
     return name.lower(), values

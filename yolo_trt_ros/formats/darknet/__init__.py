@@ -1,4 +1,4 @@
-"""Darknet's cfg and weights. Its cfg with text weights is DeepStream-Yolo's, and is handed on."""
+"""Darknet's cfg and weights."""
 
 from pathlib import Path
 

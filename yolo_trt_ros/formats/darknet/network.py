@@ -7,7 +7,7 @@ import numpy as np
 
 from yolo_trt_ros.errors import ModelError
 from yolo_trt_ros.formats.cfg import layers
-from yolo_trt_ros.formats.cfg.draft import Draft
+from yolo_trt_ros.formats.cfg.draft import Draft, squared_head
 from yolo_trt_ros.formats.cfg.layers import ACTIVATIONS, BatchNorm, Pair
 from yolo_trt_ros.formats.cfg.sections import Section
 from yolo_trt_ros.formats.cfg.tensors import Tensor, Weights
@@ -144,11 +144,6 @@ def masked_anchors(section: Section) -> list[list[float]]:
         section.refuse("anchors", f"has {len(sides)} numbers, but num={count} needs {2 * count}.")
     mask = section.integers("mask", 0, count - 1) if "mask" in section.values else range(count)
     return [sides[2 * index : 2 * index + 2] for index in mask]
-
-
-def squared_head(classes: int, suppression: Suppression = Suppression()) -> Head:  # noqa: B008
-    """The decoding of scaled YOLOv4, YOLOv5, YOLOv7 and YOLOR, from logits."""
-    return Head((), classes, "centre", "sigmoid", "sigmoid_square", 1, "sigmoid", suppression=suppression)
 
 
 def _yolo(network: Network, section: Section) -> None:

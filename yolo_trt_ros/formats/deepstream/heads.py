@@ -10,11 +10,13 @@ import numpy as np
 
 from yolo_trt_ros.errors import ModelError
 from yolo_trt_ros.formats.cfg import layers
-from yolo_trt_ros.formats.cfg.draft import Planes, Scale
-from yolo_trt_ros.formats.cfg.sections import LayerError, Section
-from yolo_trt_ros.formats.cfg.tensors import Floats, Tensor, load_finite
+from yolo_trt_ros.formats.cfg.draft import Planes, Scale, squared_head
+from yolo_trt_ros.formats.cfg.sections import Section
+from yolo_trt_ros.formats.cfg.tensors import Tensor, load_finite
 from yolo_trt_ros.formats.cfg.weights import Stream
-from yolo_trt_ros.formats.darknet.network import Network, masked_anchors, squared_head
+from yolo_trt_ros.formats.darknet.network import Network, masked_anchors
+from yolo_trt_ros.formats.refusal import Fault
+from yolo_trt_ros.graph.builder import Floats
 from yolo_trt_ros.head import Activation, Head
 from yolo_trt_ros.priors import Size, distance_priors, grid_distance_priors
 
@@ -49,9 +51,7 @@ def _parts(x: Tensor) -> list[_Part]:
         return piece.inputs[0] if keeps_channels else piece
 
     if len(x.shape) != 2:
-        raise LayerError(
-            f"its input is {layers.describe(x.shape)}, not a table of boxes. Check the [shuffle]."
-        )
+        raise Fault(f"its input is {layers.describe(x.shape)}, not a table of boxes. Check the [shuffle].")
     pieces = x.inputs if x.op == "Concat" and x.attributes["axis"] == 2 else (x,)
     return [_Part(unflattened(piece)) for piece in pieces]
 
@@ -119,12 +119,10 @@ def distances(network: Network, section: Section) -> None:
     """`[reg]`, which completes the `[cls]` before it."""
     found = [int(layer.name) for layer in network.summaries if layer.kind == "cls"]
     if len(found) != 1:
-        raise LayerError(
-            f"it needs one [cls] before it, and there are {len(found)}. Convert the model again."
-        )
+        raise Fault(f"it needs one [cls] before it, and there are {len(found)}. Convert the model again.")
     boxes, scores = network.tensor(), network.tensor(found[0]).inputs[0]
     if boxes.shape != (4, scores.shape[1]):
-        raise LayerError(
+        raise Fault(
             f"its input is {layers.describe(boxes.shape)}, but [cls] needs 4x{scores.shape[1]}. "
             "Check the [route]."
         )

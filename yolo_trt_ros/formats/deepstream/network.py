@@ -10,8 +10,8 @@ from yolo_trt_ros.formats.cfg.tensors import Shape, Tensor, Weights
 from yolo_trt_ros.formats.darknet import network as darknet
 from yolo_trt_ros.formats.darknet.network import Layer, Network, activate, source_index
 from yolo_trt_ros.formats.deepstream import heads
+from yolo_trt_ros.formats.limits import MAX_REPEATS
 
-_MAX_REPEATS = 100
 _MAX_AXES = 7
 _PRODUCTS = ("c", "h", "w", "ch", "cw", "hw", "chw")
 
@@ -54,7 +54,7 @@ def _batchnorm(network: Network, section: Section) -> Tensor:
 def _c2f(network: Network, section: Section) -> Tensor:
     parts = [network.tensor()]
     x = layers.channel_group(parts[0], 2, 1)
-    for _ in range(section.integer("n", high=_MAX_REPEATS)):
+    for _ in range(section.integer("n", high=MAX_REPEATS)):
         result = _convolve(network, section, _convolve(network, section, x))
         x = layers.add_residual(result, x) if section.flag("shortcut") else result
         parts.append(x)

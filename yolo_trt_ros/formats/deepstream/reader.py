@@ -6,38 +6,44 @@ from pathlib import Path
 from typing import NamedTuple
 
 from yolo_trt_ros.errors import ModelError, SettingError
-from yolo_trt_ros.formats.cfg.draft import assemble, input_size
+from yolo_trt_ros.formats.cfg.draft import assemble, sized_recipe
 from yolo_trt_ros.formats.cfg.sections import Section, read_sections
 from yolo_trt_ros.formats.cfg.weights import NamedArrays, read_hex, required, stream_of
 from yolo_trt_ros.formats.darknet.network import Layer, Network, add_sections
 from yolo_trt_ros.formats.deepstream import heads
 from yolo_trt_ros.formats.deepstream.network import SECTIONS
+from yolo_trt_ros.formats.families import (
+    DARKNET_INPUT,
+    IMAGENET_INPUT,
+    STRETCHED_INPUT,
+    YOLO_INPUT,
+    YOLOX_INPUT,
+)
 from yolo_trt_ros.model import InputRecipe, Model
 from yolo_trt_ros.priors import Size
 from yolo_trt_ros.settings import Settings
 
 
 class Family(NamedTuple):
-    """What the training code did, and the files do not say."""
+    """What the training code did, and the files do not say. `head` is its last section, if not [yolo]."""
 
     epsilon: float
-    recipe: InputRecipe = InputRecipe(0, 0)
+    recipe: InputRecipe = YOLO_INPUT
+    head: str | None = None
     sections: Mapping[str, Layer] = {}
 
 
-_IMAGENET = InputRecipe(0, 0, mean=(123.675, 116.28, 103.53), scale=(1 / 58.395, 1 / 57.12, 1 / 57.375))
-
 FAMILIES = {
     "yolov5": Family(1e-3),
-    "yolov6": Family(1e-3),
+    "yolov6": Family(1e-3, head="reg"),
     "yolov7": Family(1e-3),
-    "yolov8": Family(1e-3),
+    "yolov8": Family(1e-3, head="detect_v8"),
     "yolor": Family(1e-4, sections={"yolo": heads.yolor}),
-    "yolox": Family(1e-3, InputRecipe(0, 0, "bgr", scale=(1, 1, 1), fit="pad")),
-    "yolox-legacy": Family(1e-3, replace(_IMAGENET, fit="pad")),
-    "ppyoloe": Family(1e-5, replace(_IMAGENET, fit="stretch")),
-    "ppyoloe+": Family(1e-5, InputRecipe(0, 0, fit="stretch")),
-    "darknet": Family(1e-5, InputRecipe(0, 0, fit="stretch", pad_value=127.5)),
+    "yolox": Family(1e-3, YOLOX_INPUT, "detect_x"),
+    "yolox-legacy": Family(1e-3, replace(IMAGENET_INPUT, fit="pad"), "detect_x"),
+    "ppyoloe": Family(1e-5, IMAGENET_INPUT, "reg"),
+    "ppyoloe+": Family(1e-5, STRETCHED_INPUT, "reg"),
+    "darknet": Family(1e-5, DARKNET_INPUT),
 }
 
 
@@ -58,21 +64,19 @@ def read_model(path: Path, weights: Path | None, settings: Settings) -> Model:
         network = Network(size, new_stream(), epsilon=settings.batch_norm_epsilon or family.epsilon)
         return add_sections(network, net, sections, table)
 
-    width, height = input_size(net, settings)
-    recipe = replace(family.recipe, width=width, height=height)
-    if recipe.fit == "stretch" and net.flag("letter_box"):
-        recipe = replace(recipe, fit="letterbox")
-    return assemble(path, sketch, "deepstream", name, recipe)
+    return assemble(path, sketch, "deepstream", name, sized_recipe(family.recipe, net, settings))
 
 
 def _family(path: Path, sections: Sequence[Section], arrays: NamedArrays, settings: Settings) -> str:
+    kinds = {section.kind for section in sections}
     if settings.family:
-        if (name := settings.family.strip().lower()) not in FAMILIES:
+        fitting = [name for name, family in FAMILIES.items() if family.head in kinds]
+        fitting = fitting or [name for name, family in FAMILIES.items() if not family.head]
+        if (name := settings.family.strip().lower()) not in fitting:
             raise SettingError(
-                f"family must be one of {', '.join(FAMILIES)} for {path}, not {settings.family!r}."
+                f"family must be one of {', '.join(fitting)} for {path}, not {settings.family!r}."
             )
         return name
-    kinds = {section.kind for section in sections}
     if "reg" in kinds and kinds & {"reduce", "avgpool"} and not settings.scale:
         raise SettingError(
             f"{path} is PP-YOLOE or PP-YOLOE+, which take different inputs and look alike. "

@@ -13,13 +13,13 @@ from onnx import TensorProto, external_data_helper, helper, numpy_helper
 
 from yolo_trt_ros.errors import ModelError, SettingError
 from yolo_trt_ros.formats.exports import data_file
+from yolo_trt_ros.formats.families import USUAL_SIDE
 from yolo_trt_ros.graph.analysis import with_nested
 from yolo_trt_ros.graph.editing import declare, declared_shape
 from yolo_trt_ros.graph.normalising import normalise
 from yolo_trt_ros.priors import Size
 from yolo_trt_ros.settings import MAX_BATCH, MAX_INPUT_SIDE, Settings
 
-_DEFAULT_SIDE = 640
 USUAL_STRIDE = 32
 _MAX_BYTES = 2**31 - 1  # Protobuf's own limit.
 
@@ -136,7 +136,7 @@ def _numbers(metadata: Mapping[str, str], key: str) -> list[int]:
 
 
 def _default_size(metadata: Mapping[str, str]) -> Size:
-    height, width = (_numbers(metadata, "imgsz") * 2)[:2] or (_DEFAULT_SIDE, _DEFAULT_SIDE)
+    height, width = (_numbers(metadata, "imgsz") * 2)[:2] or (USUAL_SIDE, USUAL_SIDE)
     stride = max(_numbers(metadata, "stride"), default=USUAL_STRIDE)
     return math.ceil(width / stride) * stride, math.ceil(height / stride) * stride
 

@@ -7,10 +7,9 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from yolo_trt_ros.graph.analysis import MOVERS, image_tensors, reads
+from yolo_trt_ros.graph.analysis import image_tensors, probabilities, reads
 from yolo_trt_ros.graph.editing import Shapes, subgraph
 
-_QDQ = frozenset({"QuantizeLinear", "DequantizeLinear"})
 NMS_OPERATORS = frozenset(
     {"NonMaxSuppression", "EfficientNMS_TRT", "BatchedNMS_TRT", "BatchedNMSDynamic_TRT"}
 )
@@ -80,13 +79,10 @@ def tail_graph(model: onnx.ModelProto, shapes: Shapes, tail: Tail, outputs: Iter
 def _convolution_outputs(graph: onnx.GraphProto, live: set[str]) -> set[str]:
     """With a scale or bias that was left unfused, but without the convolution that averages distance bins."""
     found: set[str] = set()
-    probabilities: set[str] = set()
+    softmaxed = probabilities(graph)
     for node in graph.node:
-        follows_softmax = bool(probabilities.intersection(node.input[:1]))
-        if node.op_type == "Softmax" or (follows_softmax and node.op_type in MOVERS | _QDQ):
-            probabilities.update(node.output)
         data = [name for name in node.input if name in live]
         unfused = node.op_type in _UNFUSED and len(data) == 1 and data[0] in found
-        if unfused or (node.op_type == "Conv" and not follows_softmax):
+        if unfused or (node.op_type == "Conv" and not softmaxed.intersection(node.input[:1])):
             found.add(node.output[0])
     return found

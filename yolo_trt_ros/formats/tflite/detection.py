@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from yolo_trt_ros.formats.ssd import MAX_PRIORS, finite, need
+from yolo_trt_ros.formats.refusal import need
+from yolo_trt_ros.formats.ssd import MAX_PRIORS, finite
 from yolo_trt_ros.formats.tflite.flatbuffer import Operator
 from yolo_trt_ros.formats.tflite.network import Network
 from yolo_trt_ros.graph.builder import Value

@@ -12,7 +12,10 @@ import tflite
 from flatbuffers import flexbuffers
 from numpy.typing import NDArray
 
-from yolo_trt_ros.formats.ssd import MAX_LAYERS, MAX_RANK, Fault, Floats, finite, need
+from yolo_trt_ros.formats.limits import MAX_LAYERS
+from yolo_trt_ros.formats.refusal import Fault, need
+from yolo_trt_ros.formats.ssd import MAX_RANK, finite
+from yolo_trt_ros.graph.builder import Floats
 
 POST_PROCESS = "TFLite_Detection_PostProcess"
 

@@ -11,10 +11,10 @@ import numpy as np
 from flatbuffers import number_types
 from flatbuffers.table import Table
 
-from yolo_trt_ros.formats.ssd import Fault, Floats, need
+from yolo_trt_ros.formats.limits import MAX_TEXT_BYTES
+from yolo_trt_ros.formats.refusal import Fault, need
 from yolo_trt_ros.formats.tflite.flatbuffer import damage_refused
-
-MAX_LABEL_BYTES = 1 << 20
+from yolo_trt_ros.graph.builder import Floats
 
 # Field numbers of TensorFlow's metadata_schema.fbs, which has no Python package of its own.
 _SUBGRAPHS, _INPUTS, _PROCESS_UNITS = 3, 2, 4
@@ -63,7 +63,7 @@ def packed_labels(data: bytes, class_count: int, label_offset: int) -> tuple[str
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             for member in archive.infolist()[:16]:
                 with archive.open(member) as file:
-                    lines = file.read(MAX_LABEL_BYTES).decode("utf-8-sig", "replace").strip().splitlines()
+                    lines = file.read(MAX_TEXT_BYTES).decode("utf-8-sig", "replace").strip().splitlines()
                 if len(lines) in (class_count, class_count + label_offset):
                     return tuple(line.strip() for line in lines[-class_count:])
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError) as error:

@@ -5,7 +5,9 @@ from pathlib import Path
 import numpy as np
 
 from yolo_trt_ros.errors import SettingError
-from yolo_trt_ros.formats.ssd import MAX_WEIGHT_BYTES, CheckedBuilder, need, refusing
+from yolo_trt_ros.formats.limits import check_file_size
+from yolo_trt_ros.formats.refusal import need, refusing
+from yolo_trt_ros.formats.ssd import MAX_WEIGHT_BYTES, CheckedBuilder
 from yolo_trt_ros.formats.tflite.detection import post_process
 from yolo_trt_ros.formats.tflite.flatbuffer import POST_PROCESS, Operator, Subgraph, read_subgraph
 from yolo_trt_ros.formats.tflite.metadata import normalisation, packed_labels
@@ -21,7 +23,7 @@ _USUAL_NORMALISATION = 127.5, 127.5
 
 def read_tflite(path: Path, settings: Settings) -> Model:
     with refusing(path, _REMEDY):
-        need(path.stat().st_size <= MAX_WEIGHT_BYTES, f"it is over {MAX_WEIGHT_BYTES >> 20} MiB")
+        check_file_size(path, MAX_WEIGHT_BYTES)
         data = path.read_bytes()
         subgraph = read_subgraph(data)
         kinds = [op.kind for op in subgraph.operators]

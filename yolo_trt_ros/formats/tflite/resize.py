@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from yolo_trt_ros.formats.ssd import CheckedBuilder, Floats, need
+from yolo_trt_ros.formats.refusal import need
+from yolo_trt_ros.formats.ssd import CheckedBuilder
 from yolo_trt_ros.formats.tflite.flatbuffer import Operator
 from yolo_trt_ros.formats.tflite.network import Activation, Network
-from yolo_trt_ros.graph.builder import Value
+from yolo_trt_ros.graph.builder import Floats, Value
 from yolo_trt_ros.settings import MAX_INPUT_SIDE
 
 

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 from yolo_trt_ros.errors import ModelError
 from yolo_trt_ros.formats.cfg.sections import MAX_INTEGER, Section
+from yolo_trt_ros.formats.limits import MAX_REPEATS
 from yolo_trt_ros.formats.yolov5.modules import MODULES, Module
 from yolo_trt_ros.options import suggest
 
-_MAX_REPEATS = 100
 _KINDS = {kind.lower(): kind for kind in MODULES}
 
 Fields = dict[str, Any]
@@ -42,8 +42,8 @@ class _Arguments(NamedTuple):
     def repeats(self) -> int:
         written = self.section.integer("number", 1)
         repeats = max(round(written * self._multiple("depth_multiple")), 1) if written > 1 else 1
-        if repeats > _MAX_REPEATS:
-            self.section.refuse("number", f"makes {repeats:,} repeats; the limit is {_MAX_REPEATS}.")
+        if repeats > MAX_REPEATS:
+            self.section.refuse("number", f"makes {repeats:,} repeats; the limit is {MAX_REPEATS}.")
         return repeats
 
     def _multiple(self, key: str) -> float:

@@ -6,9 +6,9 @@ from collections import defaultdict
 from pathlib import Path
 
 from yolo_trt_ros.errors import ModelError
-from yolo_trt_ros.formats.cfg.sections import LayerError, blame
-from yolo_trt_ros.formats.cfg.tensors import Floats
+from yolo_trt_ros.formats.refusal import Fault, refusing
 from yolo_trt_ros.formats.yolov5.modules import Module
+from yolo_trt_ros.graph.builder import Floats
 
 # A kind, a tensor that tells it from the kinds below it, and the convolution that gives its output.
 _SIGNS = (
@@ -51,7 +51,7 @@ class _Walk:
             candidates = [index - 1 for index in self.indices("nn.Upsample")]
         partner = next((index for index in candidates if self.strides[index + 1] == self.strides[-1]), None)
         if partner is None:
-            raise LayerError("it has no weights, and is no Concat of YOLOv5. Export the model to ONNX.")
+            raise Fault("it has no weights, and is no Concat of YOLOv5. Export the model to ONNX.")
         return self.add(Module("Concat", place, sources=(-1, partner)))
 
     def add_weighted(self, place: str, sizes: Sizes) -> None:
@@ -61,7 +61,7 @@ class _Walk:
         if kind == "Detect":
             return self.add(self._detect(module, sizes))
         if not kind or not channels:
-            raise LayerError("its tensors are those of no YOLOv5 module. Export the model to ONNX.")
+            raise Fault("its tensors are those of no YOLOv5 module. Export the model to ONNX.")
         if kind in ("Conv", "Focus"):
             depth = self.channels[-1] * (4 if kind == "Focus" else 1)
             size = max(math.isqrt(sizes[sign] // (channels * depth)), 1)
@@ -80,7 +80,7 @@ class _Walk:
         blocks = self.indices("C3", "BottleneckCSP")
         classes = sizes.get("m.0.bias", 0) // max(anchors, 1) - 5
         if not anchors or classes < 1 or len(blocks) < heads:
-            raise LayerError("its anchors, biases or blocks are missing. Convert a YOLOv5 checkpoint again.")
+            raise Fault("its anchors, biases or blocks are missing. Convert a YOLOv5 checkpoint again.")
         return module._replace(sources=blocks[-heads:], classes=classes)
 
 
@@ -98,7 +98,7 @@ def infer_modules(path: Path, arrays: dict[str, Floats]) -> list[Module]:
     walk = _Walk()
     for index in range(count):
         place = f"{path}, model.{index}"
-        with blame(place):
+        with refusing(place):
             if index in by_index:
                 walk.add_weighted(place, by_index[index])
             else:

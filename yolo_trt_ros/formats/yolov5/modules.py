@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from yolo_trt_ros.formats.cfg import layers
-from yolo_trt_ros.formats.cfg.draft import Draft
+from yolo_trt_ros.formats.cfg.draft import Draft, squared_head
 from yolo_trt_ros.formats.cfg.layers import ACTIVATIONS, Activation, BatchNorm
-from yolo_trt_ros.formats.cfg.sections import LayerError
-from yolo_trt_ros.formats.cfg.tensors import Floats, Tensor, Weights
-from yolo_trt_ros.formats.darknet.network import squared_head
+from yolo_trt_ros.formats.cfg.tensors import Tensor, Weights
+from yolo_trt_ros.formats.refusal import Fault
+from yolo_trt_ros.graph.builder import Floats
 
 
 class Module(NamedTuple):
@@ -65,7 +65,7 @@ class Scope:
         self, x: Tensor, channels: int, size: int = 1, stride: int = 1, padding: int | None = None
     ) -> Tensor:
         if channels < 1:
-            raise LayerError("it has too few channels. Check its arguments and `width_multiple`.")
+            raise Fault("it has too few channels. Check its arguments and `width_multiple`.")
         kernel = self.take("conv.weight", channels, x.shape[0], size, size)
         is_fused = f"{self.prefix}.conv.bias" in self.trained.arrays
         bias, norm = (self.take("conv.bias", channels), None) if is_fused else (None, self.norm(channels))
@@ -128,15 +128,13 @@ def _detect(at: Scope, module: Module, *sources: Tensor) -> None:
     trained = at.trained.buffers.get(f"{at.prefix}.anchors")
     sides = np.array(module.anchors if trained is None else trained, float)
     if not sides.size or sides.size % (2 * len(sources)):
-        raise LayerError(
-            f"{sides.size} anchor sides do not fit {len(sources)} heads. Convert the model again."
-        )
+        raise Fault(f"{sides.size} anchor sides do not fit {len(sources)} heads. Convert the model again.")
     for index, anchors in enumerate(sides.reshape(len(sources), -1, 2)):
         x, channels = sources[index], len(anchors) * (module.classes + 5)
         stored = at.trained.arrays.get(f"{at.prefix}.m.{index}.bias")
         if stored is not None and stored.size != channels and stored.size % len(anchors) == 0:
             found = stored.size // len(anchors) - 5
-            raise LayerError(
+            raise Fault(
                 f"nc={module.classes}, but the weights have {found} classes. Set nc={found} in [net]."
             )
         kernel = at.take(f"m.{index}.weight", channels, x.shape[0], 1, 1)

@@ -8,6 +8,7 @@ from yolo_trt_ros.formats.cfg.draft import Draft, assemble, input_size
 from yolo_trt_ros.formats.cfg.layers import ACTIVATIONS, Activation
 from yolo_trt_ros.formats.cfg.sections import read_sections
 from yolo_trt_ros.formats.cfg.weights import StateDict, is_hex_file, read_hex, required
+from yolo_trt_ros.formats.families import USUAL_SIDE
 from yolo_trt_ros.formats.yolov5.from_cfg import read_module
 from yolo_trt_ros.formats.yolov5.from_weights import infer_modules
 from yolo_trt_ros.formats.yolov5.modules import Module, Trained, add_modules
@@ -16,7 +17,6 @@ from yolo_trt_ros.priors import Size
 from yolo_trt_ros.settings import Settings
 
 EPSILON = 1e-3
-_USUAL_SIDE = 640
 _BUFFERS = (".anchors", ".anchor_grid", ".strides", ".num_batches_tracked")
 
 
@@ -33,7 +33,7 @@ def read_model(path: Path, weights: Path | None, settings: Settings) -> Model:
         modules, size = [read_module(net, section) for section in sections], input_size(net, settings)
     else:
         modules = infer_modules(path, arrays)
-        size = settings.input_width or _USUAL_SIDE, settings.input_height or _USUAL_SIDE
+        size = settings.input_width or USUAL_SIDE, settings.input_height or USUAL_SIDE
     buffers = {name: arrays.pop(name) for name in list(arrays) if name.endswith(_BUFFERS)}
     activation = _activation(path, modules, settings)
     trained = Trained(arrays, buffers, activation, settings.batch_norm_epsilon or EPSILON)

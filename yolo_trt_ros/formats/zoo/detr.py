@@ -12,15 +12,15 @@ from safetensors.numpy import load_file
 
 from yolo_trt_ros.errors import ModelError, SettingError
 from yolo_trt_ros.formats import heads
-from yolo_trt_ros.formats.families import recipe_for
+from yolo_trt_ros.formats.families import USUAL_SIDE, recipe_for
 from yolo_trt_ros.formats.labels import built_in
 from yolo_trt_ros.graph.builder import GraphBuilder, Value
+from yolo_trt_ros.graph.folding import batch_norm_terms
 from yolo_trt_ros.head import Field
 from yolo_trt_ros.model import LayerSummary, Model, ModelSpec
 from yolo_trt_ros.priors import Size
 from yolo_trt_ros.settings import Settings
 
-_DEFAULT_SIDE = 640
 # Attention grows with the square of the area: this is 2 GiB a layer.
 _MAX_PIXELS = 8192 * 32**2
 _BACKBONE = "model.backbone.conv_encoder.model"
@@ -31,7 +31,7 @@ _EPSILON = 1e-5
 
 
 def read_detr(path: Path, settings: Settings) -> Model:
-    size = settings.input_width or _DEFAULT_SIDE, settings.input_height or _DEFAULT_SIDE
+    size = settings.input_width or USUAL_SIDE, settings.input_height or USUAL_SIDE
     if size[0] * size[1] > _MAX_PIXELS:
         raise SettingError(
             f"input_width times input_height can be at most {_MAX_PIXELS} for DETR, not {size[0]}x{size[1]}. "
@@ -60,7 +60,7 @@ class _Detr:
         features = self._conv(self._backbone(), "model.input_projection")
         depth, rows, columns = features.shape
         positions = self.graph.constant(_sine_positions(rows, columns, depth)[None])
-        memory = self._transpose(self._reshape(features, depth, rows * columns), 2, 1)
+        memory = self.graph.transpose(self.graph.reshape(features, (depth, rows * columns)), (1, 0))
         for index in range(_TRANSFORMER_LAYERS):
             name = f"model.encoder.layers.{index}"
             placed = self._add(memory, positions)
@@ -102,8 +102,8 @@ class _Detr:
         if batch_norm:
             parts = ("weight", "bias", "running_mean", "running_var")
             gamma, beta, mean, variance = (self._weights[f"{batch_norm}.{part}"] for part in parts)
-            gain = gamma / np.sqrt(variance + np.float32(_EPSILON))
-            kernel, bias = kernel * gain[:, None, None, None], beta - mean * gain
+            gain, bias = batch_norm_terms(gamma, beta, mean, variance, _EPSILON)
+            kernel = kernel * gain[:, None, None, None]
         else:
             bias = self._weights[f"{name}.bias"]
         size = kernel.shape[2]
@@ -132,14 +132,15 @@ class _Detr:
 
         def split(source: Value, projection: str, *order: int, gain: float = 1.0) -> Value:
             projected = self._linear(source, f"{name}.{projection}", gain)
-            return self._transpose(self._reshape(projected, source.shape[0], _ATTENTION_HEADS, width), *order)
+            by_head = self.graph.reshape(projected, (source.shape[0], _ATTENTION_HEADS, width))
+            return self.graph.transpose(by_head, order)
 
         # Scaled before the product, which could otherwise overflow in FP16.
-        factors = [split(queries, "q_proj", 2, 1, 3, gain=width**-0.5), split(keys, "k_proj", 2, 3, 1)]
+        factors = [split(queries, "q_proj", 1, 0, 2, gain=width**-0.5), split(keys, "k_proj", 1, 2, 0)]
         scores = self.graph.node("MatMul", factors, (_ATTENTION_HEADS, count, keys.shape[0]))
-        factors = [self._apply("Softmax", scores), split(values, "v_proj", 2, 1, 3)]
+        factors = [self._apply("Softmax", scores), split(values, "v_proj", 1, 0, 2)]
         mixed = self.graph.node("MatMul", factors, (_ATTENTION_HEADS, count, width))
-        joined = self._reshape(self._transpose(mixed, 2, 1, 3), count, depth)
+        joined = self.graph.reshape(self.graph.transpose(mixed, (1, 0, 2)), (count, depth))
         return self._norm(self._add(self._linear(joined, f"{name}.out_proj"), x), f"{name}_layer_norm")
 
     def _feed_forward(self, x: Value, name: str) -> Value:
@@ -157,12 +158,6 @@ class _Detr:
         parameters = [self.graph.constant(self._weights[f"{name}.{part}"]) for part in ("weight", "bias")]
         self._note(name, "layer norm", x.shape, 2 * x.shape[-1])
         return self.graph.node("LayerNormalization", [x, *parameters], x.shape, epsilon=_EPSILON)
-
-    def _reshape(self, x: Value, *shape: int) -> Value:
-        return self.graph.node("Reshape", [x, self.graph.constant([0, *shape])], shape)
-
-    def _transpose(self, x: Value, *order: int) -> Value:
-        return self.graph.node("Transpose", [x], [x.shape[axis - 1] for axis in order], perm=[0, *order])
 
     def _add(self, x: Value, other: Value | str) -> Value:
         return self.graph.node("Add", [x, other], x.shape)

@@ -1,6 +1,5 @@
 """Downloads one file from the Hugging Face hub into that hub's own cache."""
 
-import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -37,12 +36,7 @@ def download(model: str, file: HubFile, progress: Progress) -> Path:
 
     # In a child, because the hub's client cannot be interrupted while it waits.
     command = [sys.executable, "-c", _DOWNLOAD, file.repository, file.name]
-    try:
-        run_child(command, report)
-    except subprocess.CalledProcessError as error:
-        cause = error.output
-    else:
-        cause = "the file did not arrive"
+    cause = run_child(command, report) or "the file did not arrive"
     if cached := _cached(file):
         return cached
     raise DownloadRefused(
