@@ -3,7 +3,13 @@ from glob import glob
 from setuptools import find_packages, setup
 
 NAME = "yolo_trt_ros"
-EVALUATE = ["rosbags>=0.11", "faster-coco-eval>=1.6", "jinja2>=3"]
+EVALUATE = [
+    "backports.zstd>=1; python_version < '3.14'",
+    "faster-coco-eval>=1.6",
+    "jinja2>=3",
+    "lz4>=4",
+    "rosbags>=0.11.9",  # Earlier ones can miss a message when they seek.
+]
 CLUSTER = ["distributed>=2024.1"]
 TRACKING = ["scipy>=1.11"]
 
@@ -24,11 +30,13 @@ setup(
     # No OpenCV here: a wheel of it would hide the one that ROS was built against.
     install_requires=[
         "filelock>=3.12",
+        "flatbuffers>=23.5",
         "huggingface_hub>=0.24",
         "numpy>=1.26",
         "onnx>=1.17",
-        "onnxruntime>=1.20",
+        "onnxruntime>=1.22",
         "pillow>=10.1",
+        "protobuf>=4.25",
         "pyyaml>=5.4",
         "rich>=13",
         "safetensors>=0.4",
@@ -36,27 +44,30 @@ setup(
         "tflite>=2.18",
     ],
     extras_require={
-        "cuda12": ["pycuda>=2024.1", "cuda-bindings>=12.8,<13", "cuda-pathfinder"],
-        "cuda13": ["pycuda>=2025.1.2", "cuda-bindings>=13,<14", "cuda-pathfinder"],
+        "cuda12": ["pycuda>=2024.1", "cuda-bindings>=12.8,<13", "cuda-pathfinder>=1.1"],
+        "cuda13": ["pycuda>=2025.1.2", "cuda-bindings>=13,<14", "cuda-pathfinder>=1.1"],
         "evaluate": EVALUATE,
         "cluster": EVALUATE + CLUSTER,
         "tracking": TRACKING,
         # Only where the system has no OpenCV. The tests need the Darknet and Caffe readers that 5 lacks.
         "video": ["opencv-python-headless>=4.10,<5"],
         "rtx": ["tensorrt-rtx==1.7.*"],
+        # The bounds pass over the old copies that ROS brings from apt.
         "test": [
             *EVALUATE,
             *CLUSTER,
             *TRACKING,
             "ai-edge-litert",
-            "hypothesis",
-            "mypy",
+            "hypothesis>=6.100",
+            "mypy>=2",
+            "packaging>=24.2",
             "psutil",
             "pycocotools",
-            "pytest",
-            "pytest-timeout",
-            "ruff",
-            "scikit-image",
+            "pytest>=8",
+            "pytest-timeout>=2.3",
+            "ruff==0.17.*",
+            "scikit-image>=0.22",
+            "setuptools>=70.1,<80",
             "types-PyYAML",
         ],
     },

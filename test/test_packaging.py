@@ -1,0 +1,99 @@
+import ast
+import shutil
+import subprocess
+import sys
+import zipfile
+from email import message_from_bytes
+from importlib.metadata import packages_distributions
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from support.data import ROOT
+
+NAME = "yolo_trt_ros"
+# Absent on a host without a GPU, and the user's own for .pt files.
+NOT_INSTALLED = {"cuda", "pycuda", "ultralytics"}
+
+
+@pytest.fixture(scope="module")
+def tracked():
+    if not (ROOT / ".git").exists():
+        pytest.skip("needs a git checkout")
+    names = subprocess.check_output(["git", "ls-files", "-z"], cwd=ROOT, text=True).split("\0")
+    return [name for name in names if (ROOT / name).is_file()]
+
+
+def build(kind, source, output):
+    call = f"import sys, setuptools.build_meta as backend; backend.build_{kind}(sys.argv[1])"
+    subprocess.run([sys.executable, "-c", call, output], cwd=source, check=True)
+    [built] = output.iterdir()
+    return built
+
+
+@pytest.fixture(scope="module")
+def wheel(tracked, tmp_path_factory):
+    """Built from the sdist of a clean copy, so that what earlier builds left cannot hide a gap."""
+    copy = tmp_path_factory.mktemp("copy")
+    for name in tracked:
+        (copy / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, copy / name)
+    unpacked = tmp_path_factory.mktemp("unpacked")
+    subprocess.run(
+        ["tar", "xf", build("sdist", copy, tmp_path_factory.mktemp("sdist"))], cwd=unpacked, check=True
+    )
+    [source] = unpacked.iterdir()
+    with zipfile.ZipFile(build("wheel", source, tmp_path_factory.mktemp("wheel"))) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+@pytest.fixture(scope="module")
+def metadata(wheel):
+    [text] = (content for name, content in wheel.items() if name.endswith(".dist-info/METADATA"))
+    return message_from_bytes(text)
+
+
+def under(folder, names):
+    return {name for name in names if name.startswith(f"{folder}/")}
+
+
+def imported_modules(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.partition(".")[0] for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            yield node.module.partition(".")[0]
+
+
+def test_the_wheel_holds_every_file_of_the_package_and_no_other(wheel, tracked):
+    assert under(NAME, wheel) == under(NAME, tracked)
+    assert {Path(name).parts[0] for name in wheel if not name.startswith(f"{NAME}-")} == {NAME}
+
+
+def test_the_wheel_holds_what_ros_looks_for(wheel, tracked):
+    shared = {name.partition(f"/share/{NAME}/")[2] for name in wheel} - {""}
+    assert shared == {"package.xml"} | under("launch", tracked) | under("config", tracked)
+    assert any(name.endswith(f"/share/ament_index/resource_index/packages/{NAME}") for name in wheel)
+
+
+def test_pip_and_ros_see_one_version(metadata):
+    assert metadata["Version"] == ElementTree.parse(ROOT / "package.xml").findtext("version")
+
+
+def test_every_import_is_declared(metadata, tracked):
+    requirements = [Requirement(line) for line in metadata.get_all("Requires-Dist")]
+    declared = {canonicalize_name(one.name) for one in requirements if '"test"' not in str(one.marker)}
+    from_pip = {
+        module
+        for module, names in packages_distributions().items()
+        if declared & {canonicalize_name(name) for name in names if name}
+    }
+    from_ros = {tag.text for tag in ElementTree.parse(ROOT / "package.xml").iter("exec_depend")}
+    sources = [
+        ROOT / name for name in under(NAME, tracked) | under("launch", tracked) if name.endswith(".py")
+    ]
+    imported = {module for path in sources for module in imported_modules(path)}
+    standard = sys.stdlib_module_names | {"compression", "backports"}  # zstd, from Python 3.14 and before it.
+    assert imported - standard - from_pip - from_ros - NOT_INSTALLED == {NAME}
