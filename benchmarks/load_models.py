@@ -104,7 +104,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--random-weights", nargs=2, type=Path, metavar=("CFG", "FOLDER"))
     if paths := parser.parse_args().random_weights:
-        print(random_model(*paths))
+        cfg, folder = paths
+        if any((folder / name).exists() for name in (cfg.name, f"{cfg.stem}.weights")):
+            parser.error(f"{folder} has a {cfg.stem} already, which may be trained. Give another folder.")
+        print(random_model(cfg, folder))
     else:
         with tempfile.TemporaryDirectory() as temporary:
             measure(Path(temporary))

@@ -84,6 +84,34 @@ def test_verify_refuses_what_it_cannot_compare(options, cause, capsys):
     assert cause in capsys.readouterr().err
 
 
+@pytest.mark.usefixtures("recorded")
+def test_verify_never_passes_an_engine_that_it_did_not_run(tmp_path, capsys):
+    write_pictures(tmp_path / "pictures")
+    assert run("verify --backend cpu --engine net.engine --precision int8 --calibration pictures") == 1
+    assert "the engine cannot be run" in capsys.readouterr().err
+
+
+@pytest.mark.usefixtures("needs_builder", "recorded")
+@pytest.mark.parametrize("option", ["--engine", "--save-plan"])
+def test_build_refuses_an_unwritable_place_at_once(option, capsys, caplog):
+    assert run(f"build {option} in.bin/folder/out") == 2
+    assert "in.bin is not a writable folder" in capsys.readouterr().err
+    assert "Building" not in caplog.text
+
+
+@pytest.mark.usefixtures("needs_builder", "recorded")
+def test_build_takes_a_bare_model_and_a_tilde_and_minds_labels(tmp_path, monkeypatch, capsys, caplog):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    assert main(["build", "net.cfg", "--engine=~/net.engine", "--save-plan=~/plan"]) == 0
+    assert {"net.engine", "plan"} <= {path.name for path in (tmp_path / "home").iterdir()}
+    (tmp_path / "home/net.names").write_text("a\nb\nc")
+    assert main(["inspect", "--engine", "~/net.engine"]) == 0
+    assert "0:a, 1:b, 2:c" in capsys.readouterr().out
+    assert run("build --engine ~/net.engine --labels ~/net.names") == 0
+    assert "keeps the class names that it was built with" in caplog.text
+    assert run("build --engine ~/net.engine --labels coco") == 1
+
+
 @pytest.mark.gpu
 def test_verify_passes_a_real_engine(capsys):
     model, images = data_path("onnx/yolov8n.onnx"), data_path("images")

@@ -130,6 +130,29 @@ def test_a_named_engine_that_does_not_fit_is_refused(built, change, reason):
         engine_for(target, replace(settings, engine=path, **change))
 
 
+def test_a_named_engine_takes_its_own_family_but_no_weights(built, tmp_path):
+    _, path, target = built
+    assert engine_for(target, Settings(model=path, family="yolo")).spec.family == "yolo"
+    with pytest.raises(SettingError, match="holds its own"):
+        engine_for(target, Settings(model=path, weights=tmp_path / "net.weights"))
+
+
+def test_a_missing_engine_is_not_replaced_by_the_default_model(tmp_path):
+    for use in (building.prepare_model, lambda settings: engine_for(Target("TensorRT 10.3.0"), settings)):
+        with pytest.raises(ModelError, match=r"typo\.engine does not exist"):
+            use(Settings(engine=tmp_path / "typo.engine"))
+
+
+def test_the_cpu_says_which_settings_it_has_no_use_for(tmp_path, caplog):
+    building.prepare_model(network_settings(tmp_path, engine="x.engine", calibration=tmp_path))
+    assert [message.split(" has no effect")[0] for message in caplog.messages] == ["engine", "calibration"]
+
+
+def test_cached_engines_do_not_excuse_labels_that_do_not_fit(built):
+    with pytest.raises(ModelError, match="has 80 names, but the model has 3"):
+        building.build_engine(replace(built[0], labels="coco"))
+
+
 def test_a_named_engine_is_replaced_only_when_asked(built, tmp_path):
     settings, cached, target = built
     path = Path(shutil.copy(cached, tmp_path / "mine.engine"))

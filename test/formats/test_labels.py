@@ -116,6 +116,18 @@ def test_the_order_is_setting_model_neighbour_index(tmp_path):
     assert class_names(spec(labels=NAMES), Settings(model=model, labels=tmp_path / "obj.names"))[0] == "a"
 
 
+@pytest.mark.parametrize(("count", "advice"), [(3, "names."), (80, "to coco if"), (90, "to coco91 if")])
+def test_a_model_without_names_says_how_to_get_them(count, advice, caplog):
+    caplog.set_level("INFO", "yolo_trt_ros")
+    assert class_names(spec(count), Settings())[2] == "2"
+    assert advice in caplog.messages[0]
+
+
+def test_the_wrong_coco_list_names_the_right_one():
+    with pytest.raises(ModelError, match="or coco91 if"):
+        class_names(spec(90), Settings(labels="coco"))
+
+
 def test_the_two_coco_lists_agree():
     assert class_names(spec(80), Settings(labels="coco"))[::79] == ("person", "toothbrush")
     assert tuple(name for name in built_in("coco91") if name != "N/A") == built_in("coco")

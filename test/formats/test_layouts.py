@@ -63,6 +63,20 @@ def test_doubtful_layouts_are_refused(outputs, metadata, message):
         infer(outputs, metadata)
 
 
+@pytest.mark.parametrize(
+    ("shape", "count", "family"), [((1, 7, 8400), 3, "yolov8"), ((1, 25200, 6), 1, "yolov5")]
+)
+def test_names_beside_a_bare_plan_tell_its_classes(shape, count, family, tmp_path):
+    (tmp_path / "best.plan").touch()
+    arguments = (1, 3, 640, 640), {"output": shape}, {}, Settings(model=tmp_path / "best.plan")
+    (tmp_path / "labels.txt").write_text("too\nfew or many")
+    with pytest.raises(ModelError, match="set family"):
+        infer_spec(*arguments)
+    (tmp_path / "labels.txt").write_text("\n".join("abc"[:count]))
+    spec = infer_spec(*arguments)
+    assert (spec.family, spec.head.class_count) == (family, count)
+
+
 def test_a_family_that_the_outputs_rule_out_is_refused():
     with pytest.raises(SettingError, match="family is yolox"):
         infer((1, 84, 8400), family="yolox")

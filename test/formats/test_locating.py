@@ -78,6 +78,21 @@ def test_a_folder_and_a_misspelt_zoo_name(tmp_path):
         formats.locate(Settings(model="yolox_s"))
 
 
+@pytest.mark.parametrize("setting", ["model", "weights"])
+def test_a_tilde_that_names_no_user_is_a_missing_file(setting, cfg):
+    with pytest.raises(ModelError, match="~no-such-user/x: No such file"):
+        formats.locate(Settings(**{"model": cfg, setting: "~no-such-user/x"}))
+
+
+def test_overrides_without_effect_are_named(tmp_path, caplog):
+    path = exports.save(exports.export(exports.yolox), tmp_path)
+    formats.load(Settings(model=path, family="yolox", activation="relu", batch_norm_epsilon=0.1))
+    assert [line.split(" has no effect")[0] for line in caplog.messages] == [
+        "activation",
+        "batch_norm_epsilon",
+    ]
+
+
 def test_weights_are_never_silently_ignored(cfg):
     with pytest.raises(SettingError, match="holds its own"):
         formats.locate(Settings(weights=cfg))

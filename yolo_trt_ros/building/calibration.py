@@ -104,7 +104,7 @@ def _calibrate(model: Model, source: Path, settings: Settings, progress: Progres
     tensors = list(dict.fromkeys(layer.input for layer in layers))
     counts, means = ranges.measure(model.graph, tensors, sample.batches(model, source, settings, progress))
     if sample.seen < _FEW_FRAMES:
-        logger.warning("%s has only %d frames to calibrate on. 100 or more are safer.", source, sample.seen)
+        logger.warning("%s has few frames to calibrate on (%d). 100 or more are safer.", source, sample.seen)
     # FP8's steps grow with the value, so clipping would gain it nothing.
     limits = {
         name: ranges.best_limit(count, FORMATS[precision].largest, 2)

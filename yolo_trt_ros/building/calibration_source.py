@@ -14,6 +14,7 @@ from yolo_trt_ros.engine.origin import (
     software_digest,
 )
 from yolo_trt_ros.errors import FrameError, SettingError
+from yolo_trt_ros.formats.content import user_path
 from yolo_trt_ros.frame import Frame
 from yolo_trt_ros.progress import Progress
 from yolo_trt_ros.settings import Settings
@@ -28,10 +29,15 @@ def calibration_path(settings: Settings) -> Path | None:
     """None if it is unset, or if the precision has no use for it."""
     if not settings.calibration or settings.precision not in QUANTISED:
         return None
-    path = Path(settings.calibration).expanduser()
+    path = user_path(settings.calibration)
     if not path.exists():
         raise SettingError(f"calibration: {path} does not exist. Check the path.")
     return path
+
+
+def warn_of_idle_calibration(settings: Settings) -> None:
+    if settings.calibration and settings.precision not in QUANTISED:
+        logger.warning("calibration has no effect unless precision is int8 or fp8.")
 
 
 def is_table(path: Path) -> bool:

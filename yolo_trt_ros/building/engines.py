@@ -8,15 +8,17 @@ from pathlib import Path
 
 from yolo_trt_ros import formats
 from yolo_trt_ros.backends.cuda import describe_gpu, has_nvidia_gpu
-from yolo_trt_ros.building.calibration_source import calibration_digest
+from yolo_trt_ros.building.calibration_source import calibration_digest, warn_of_idle_calibration
 from yolo_trt_ros.building.child import run_job
-from yolo_trt_ros.building.named import engine_given_as_model, open_engine
+from yolo_trt_ros.building.named import engine_given_as_model, open_engine, same_file, sole_engine
 from yolo_trt_ros.engine import Engine
 from yolo_trt_ros.engine.cache import entry_path, exclusive, look_up
 from yolo_trt_ros.engine.file import EngineFile, UnusableEngine, is_engine_file, read_engine
 from yolo_trt_ros.engine.origin import Origin, Target, build_settings, model_digest, software_digest
 from yolo_trt_ros.engine.tensorrt_api import tensorrt_release
 from yolo_trt_ros.errors import ModelError, SettingError
+from yolo_trt_ros.formats.content import user_path
+from yolo_trt_ros.formats.labels import known_names
 from yolo_trt_ros.progress import Progress, ignore_progress
 from yolo_trt_ros.settings import Settings
 
@@ -30,12 +32,10 @@ def provide_engine(settings: Settings, progress: Progress = ignore_progress) -> 
 
 
 def engine_for(target: Target, settings: Settings, progress: Progress = ignore_progress) -> Engine:
-    if path := engine_given_as_model(settings):
-        if settings.engine and not _same_file(path, Path(settings.engine).expanduser()):
-            raise SettingError(f"model ({path}) is an engine, and engine names another. Unset one of them.")
+    if path := sole_engine(settings):
         return open_engine(path, settings, progress, target)
     if settings.engine:
-        path = Path(settings.engine).expanduser()
+        path = user_path(settings.engine)
         if not path.exists():
             _require_permission(settings, f"{path} does not exist")
             origin = _origin(settings, target, progress)
@@ -56,9 +56,11 @@ def build_engine(settings: Settings, progress: Progress = ignore_progress, overw
     if has_nvidia_gpu() or not target.is_rtx:
         target = Target(target.tensorrt, *describe_gpu(settings.gpu_id))
     origin = _origin(settings, target, progress)
-    path = Path(settings.engine).expanduser() if settings.engine else entry_path(settings.cache_path, origin)
+    path = user_path(settings.engine) if settings.engine else entry_path(settings.cache_path, origin)
     if not settings.engine and not overwrite:
-        _cached(replace(settings, build_if_missing=True), origin, progress)
+        found = _cached(replace(settings, build_if_missing=True), origin, progress)
+        if settings.labels:  # They cause no build, but the detector would refuse those that do not fit.
+            known_names(found.engine.spec, settings)
         return path
     require_free_path(path, settings)
     with exclusive(settings.cache_path, path, progress):
@@ -68,19 +70,35 @@ def build_engine(settings: Settings, progress: Progress = ignore_progress, overw
             _build(settings, origin, path, "it is to be overwritten", progress)
         elif not is_engine_file(path):
             raise ModelError(f"engine: {path} is some other file. Give another path, or ask to overwrite it.")
-        elif differences := read_engine(path).origin.differences(origin):
-            raise UnusableEngine(path, "; ".join(differences))
+        else:
+            _require_same(path, origin, settings)
     return path
+
+
+def _require_same(path: Path, origin: Origin, settings: Settings) -> None:
+    found = read_engine(path)
+    if differences := found.origin.differences(origin):
+        raise UnusableEngine(path, "; ".join(differences))
+    if settings.labels and known_names(found.engine.spec, settings) != found.engine.spec.labels:
+        logger.warning("%s keeps the class names that it was built with. Overwrite it to store these.", path)
+
+
+def require_writable(path: Path) -> None:
+    """Said before a build, which can take many minutes."""
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
+        raise SettingError(f"{path} cannot be written: {folder} is not a writable folder. Give another path.")
 
 
 def require_free_path(path: Path, settings: Settings) -> None:
     """Even when asked to overwrite, an output must not replace one of the inputs."""
-    named = [Path(name).expanduser() for name in (settings.labels, settings.calibration) if name]
-    if path.is_dir() or any(_same_file(path, source) for source in (*formats.locate(settings).paths, *named)):
+    named = [user_path(name) for name in (settings.labels, settings.calibration) if name]
+    if path.is_dir() or any(same_file(path, source) for source in (*formats.locate(settings).paths, *named)):
         raise SettingError(f"{path} is a folder or one of the build's inputs. Give the path of a new file.")
 
 
 def _origin(settings: Settings, target: Target, progress: Progress) -> Origin:
+    warn_of_idle_calibration(settings)
     model = model_digest(settings, progress)
     name = Path(settings.model).name
     return Origin(
@@ -124,13 +142,10 @@ def _require_permission(settings: Settings, reason: str) -> None:
 
 
 def _build(settings: Settings, origin: Origin, path: Path, reason: str, progress: Progress) -> None:
+    require_writable(path)
     logger.info(
         "Building the %s engine of %s for %s: %s.", settings.precision, origin.name, origin.target, reason
     )
     start = time.monotonic()
     run_job("build", settings, progress, origin=asdict(origin), path=str(path), portable=None)
     logger.info("Built %s in %.0f s.", path, time.monotonic() - start)
-
-
-def _same_file(first: Path, second: Path) -> bool:
-    return first.exists() and second.exists() and first.samefile(second)

@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from yolo_trt_ros import formats
+from yolo_trt_ros.backends.cuda import has_nvidia_gpu
 from yolo_trt_ros.engine import Engine
 from yolo_trt_ros.engine.file import EngineFile, read_engine, write_engine
 from yolo_trt_ros.engine.origin import Origin, Target, digest_of, origin_from_json
 from yolo_trt_ros.engine.prebuilt import describe_plan, read_prebuilt
 from yolo_trt_ros.errors import ModelError, SettingError, UserError
-from yolo_trt_ros.formats.labels import class_names
+from yolo_trt_ros.formats.labels import known_names
 from yolo_trt_ros.model import Model
 from yolo_trt_ros.progress import Progress
 from yolo_trt_ros.settings import Settings
@@ -34,7 +35,7 @@ def build(
     _require_support(settings.precision, wanted.target)
     progress("Reading the model", None)
     source = formats.load(settings, progress)
-    spec = replace(source.spec, labels=class_names(source.spec, settings))
+    spec = replace(source.spec, labels=known_names(source.spec, settings))
     given_precision = quantised_precision(source.graph)
     _require_support(given_precision, wanted.target)
     model = quantised(source, settings, progress)
@@ -55,6 +56,11 @@ def build(
 
 
 def describe(settings: Settings, progress: Progress, path: str) -> dict[str, Any]:
+    if not has_nvidia_gpu():
+        raise ModelError(
+            f"TensorRT cannot load the engine {path} without an NVIDIA GPU, and only TensorRT can read "
+            "another tool's engine. Use it on the GPU that it was built for, or give its source model."
+        )
     progress("Reading the engine", None)
     return describe_plan(read_prebuilt(Path(path))[0], Path(path))
 

@@ -1,18 +1,22 @@
 """`yolo-trt inspect`: what a model or an engine is, and how it would be run."""
 
+from __future__ import annotations
+
 import argparse
 import json
 import textwrap
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from yolo_trt_ros.commands.arguments import add_settings, given_settings
-from yolo_trt_ros.errors import SettingError
-from yolo_trt_ros.model import ModelSpec
+from yolo_trt_ros.commands.arguments import add_settings
+from yolo_trt_ros.commands.model_argument import add_model_argument, settings_with_model
 from yolo_trt_ros.progress import Progress, terminal_progress
 from yolo_trt_ros.settings import DEFAULT_NMS_THRESHOLD, MODEL, OVERRIDE, Settings
+
+if TYPE_CHECKING:
+    from yolo_trt_ros.model import ModelSpec
 
 Report = dict[str, Any]
 
@@ -20,28 +24,23 @@ _WIDTH = 100
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("source", nargs="?", metavar="MODEL", help="The same as --model.")
+    add_model_argument(parser)
     parser.add_argument("--json", action="store_true", help="Print one JSON object.")
     add_settings(parser, MODEL, OVERRIDE)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    given = given_settings(arguments)
-    if arguments.source and given.setdefault("model", arguments.source) != arguments.source:
-        raise SettingError(f"Both {arguments.source} and --model {given['model']} are given. Give one model.")
     with terminal_progress() as progress:
-        report = _report(Settings.from_mapping(given), progress)
+        report = _report(settings_with_model(arguments), progress)
     print(json.dumps(report) if arguments.json else _text(report))
     return 0
 
 
 def _report(settings: Settings, progress: Progress) -> Report:
     from yolo_trt_ros import formats
-    from yolo_trt_ros.building.named import engine_given_as_model, engine_stands_alone
+    from yolo_trt_ros.building.named import sole_engine
 
-    if engine_stands_alone(settings):
-        return _engine_report(Path(settings.engine or "").expanduser(), settings, progress)
-    if path := engine_given_as_model(settings):
+    if path := sole_engine(settings):
         return _engine_report(path, settings, progress)
     model = formats.load(settings, progress)
     layers = [asdict(layer) for layer in model.layers]

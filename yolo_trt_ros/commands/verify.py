@@ -20,11 +20,16 @@ from yolo_trt_ros.settings import LIVE, MODEL, OVERRIDE, Settings
 if TYPE_CHECKING:
     from yolo_trt_ros.backends import Backend
     from yolo_trt_ros.building.verification import Comparison, Run
+    from yolo_trt_ros.frame import Frame
     from yolo_trt_ros.model import InputRecipe
 
 logger = logging.getLogger(__name__)
 
 _MAX_INPUTS = 16
+_ON_THE_CPU = (
+    "Run verify on the GPU. The CPU can only compare a float model with its quantised form (--precision "
+    "int8 --calibration PICTURES), or a model with recorded outputs (--recorded-input, --recorded-output)."
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -62,16 +67,15 @@ def run(arguments: argparse.Namespace) -> int:
         raise SettingError("--recorded-output needs the input that gave it. Give --recorded-input too.")
     if arguments.recorded_input and arguments.images:
         raise SettingError("--recorded-input takes the place of images. Give one or the other.")
+    with_engine = _has_engine_to_run(settings, bool(arguments.recorded_output))
+    frames = _read_frames(arguments.images)
     with ExitStack() as stack:
         with terminal_progress() as progress:
-            ways, ranked = _open_ways(settings, progress, stack)
+            ways, ranked = _open_ways(settings, with_engine, progress, stack)
         if len(ways) < 2 and not arguments.recorded_output:
-            raise UserError(
-                f"There is nothing to compare the {ways[0][0]} with. An engine needs a GPU, and the "
-                "reference needs the source model as --model. Without one of them, give --recorded-output."
-            )
+            raise UserError(f"{settings.model} is quantised already, so it has no float form. {_ON_THE_CPU}")
         spec = ways[0][1].spec
-        inputs = _inputs(arguments, spec.recipe)
+        inputs = _inputs(frames, arguments.recorded_input, spec.recipe)
         runs = [verification.timed_run(name, backend, inputs, noisy) for name, backend, noisy in ways]
     if arguments.recorded_output:
         runs.append(verification.read_recording(arguments.recorded_output, runs[0]))
@@ -81,31 +85,62 @@ def run(arguments: argparse.Namespace) -> int:
     return int(any(comparison.fault for comparison in comparisons))
 
 
+def _has_engine_to_run(settings: Settings, has_recording: bool) -> bool:
+    """Refuses, before anything is loaded, settings that leave nothing to compare."""
+    from yolo_trt_ros.backends.cuda import has_nvidia_gpu
+    from yolo_trt_ros.building.calibration_source import QUANTISED
+    from yolo_trt_ros.building.named import sole_engine
+
+    alone = sole_engine(settings)
+    if settings.backend != "cpu" and has_nvidia_gpu():
+        if alone and not has_recording:
+            raise UserError(
+                f"There is nothing to compare {alone} with. Give its source model as --model and the "
+                "engine as --engine, or give --recorded-input and --recorded-output."
+            )
+        return True
+    cause = "backend is cpu" if settings.backend == "cpu" else "There is no NVIDIA GPU here"
+    if alone or settings.engine or settings.backend == "tensorrt":
+        raise UserError(f"{cause}, so the engine cannot be run. Run verify on the GPU that it is for.")
+    if not has_recording and settings.precision not in QUANTISED:
+        raise UserError(
+            f"{cause}, so no engine runs, and there is nothing to compare the model with. {_ON_THE_CPU}"
+        )
+    logger.warning("%s, so no engine is verified.", cause)
+    return False
+
+
+def _read_frames(images: list[str]) -> list[Frame]:
+    from yolo_trt_ros.sources import open_source
+
+    samples = (sample for name in images for sample in open_source(name))
+    frames = [sample.decode() for sample in islice(samples, _MAX_INPUTS)]
+    if images and not frames:
+        raise UserError(f"{images[0]} has no frames. Give other images.")
+    return frames
+
+
 def _open_ways(
-    settings: Settings, progress: Progress, stack: ExitStack
+    settings: Settings, with_engine: bool, progress: Progress, stack: ExitStack
 ) -> tuple[list[tuple[str, Backend, bool]], bool]:
     """Each way's name, backend and whether it is quantised; and whether the model ranks its rows."""
     from yolo_trt_ros import building, formats
     from yolo_trt_ros.backends.cpu import CpuBackend
-    from yolo_trt_ros.backends.cuda import has_nvidia_gpu
     from yolo_trt_ros.building.calibration import quantised
     from yolo_trt_ros.building.calibration_source import QUANTISED
     from yolo_trt_ros.building.check import ranks_rows
-    from yolo_trt_ros.building.named import engine_given_as_model, engine_stands_alone
+    from yolo_trt_ros.building.named import sole_engine
     from yolo_trt_ros.building.verification import QUANTISED_REFERENCE
 
     ways: list[tuple[str, Backend, bool]] = []
-    engine_alone = engine_given_as_model(settings) or engine_stands_alone(settings)
-    if engine_alone or settings.backend == "tensorrt" or (settings.backend == "auto" and has_nvidia_gpu()):
+    if with_engine:
         from yolo_trt_ros.backends.tensorrt import TensorRTBackend
 
         engine = building.provide_engine(settings, progress)
         backend = stack.enter_context(closing(TensorRTBackend(engine, settings)))
         ways.append(("engine", backend, engine.precision in QUANTISED))
-        if engine_alone:
+        if sole_engine(settings):
             return ways, any(level.class_ids for level in engine.spec.head.levels)
-    elif settings.backend == "auto":
-        logger.warning("There is no NVIDIA GPU here, so no engine is verified.")
     source = formats.load(settings, progress)
     if ways:
         # A named engine may have been built at a size that the settings do not give.
@@ -118,24 +153,19 @@ def _open_ways(
     return [("reference", CpuBackend(source), False), *ways], ranks_rows(source)
 
 
-def _inputs(arguments: argparse.Namespace, recipe: InputRecipe) -> Any:
+def _inputs(frames: list[Frame], recorded: Path | None, recipe: InputRecipe) -> Any:
     import numpy as np
 
     from yolo_trt_ros.building.check import sample_inputs
     from yolo_trt_ros.building.verification import read_floats
     from yolo_trt_ros.frame import View
     from yolo_trt_ros.plugins.preprocess import preprocess
-    from yolo_trt_ros.sources import open_source
 
-    if arguments.recorded_input:
-        return read_floats(arguments.recorded_input, (3, recipe.height, recipe.width), "the input")
-    if not arguments.images:
+    if recorded:
+        return read_floats(recorded, (3, recipe.height, recipe.width), "the input")
+    if not frames:
         return sample_inputs(recipe)
-    samples = islice((sample for name in arguments.images for sample in open_source(name)), _MAX_INPUTS)
-    inputs = [preprocess(View.whole(sample.decode()), recipe) for sample in samples]
-    if not inputs:
-        raise UserError(f"{arguments.images[0]} has no frames. Give other images.")
-    return np.stack(inputs)
+    return np.stack([preprocess(View.whole(frame), recipe) for frame in frames])
 
 
 def _record(runs: list[Run], comparisons: list[Comparison]) -> dict[str, Any]:

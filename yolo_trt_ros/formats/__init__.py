@@ -6,7 +6,7 @@ from importlib import import_module
 from yolo_trt_ros.errors import ModelError
 from yolo_trt_ros.formats import zoo
 from yolo_trt_ros.formats.locating import ModelFiles, locate
-from yolo_trt_ros.formats.recipes import apply_overrides
+from yolo_trt_ros.formats.recipes import apply_overrides, warn_of_idle_overrides
 from yolo_trt_ros.model import Model
 from yolo_trt_ros.progress import Progress, ignore_progress
 from yolo_trt_ros.settings import Settings
@@ -19,6 +19,7 @@ def load(settings: Settings, progress: Progress = ignore_progress) -> Model:
     files = locate(settings, progress)
     progress("Reading the model", None)
     model = _read(files, settings, progress)
+    warn_of_idle_overrides(model.spec, settings)
     return replace(model, spec=apply_overrides(model.spec, settings))
 
 

@@ -1,5 +1,6 @@
 """What a file is, told from its first bytes."""
 
+import os
 import re
 from pathlib import Path
 
@@ -16,6 +17,11 @@ _NOT_THE_FILE = {
     ),
     rb"\Z": "is empty. Copy or download it again.",
 }
+
+
+def user_path(text: str | Path) -> Path:
+    """With `~` expanded. A slip such as `~models/x` stays as it is, where `Path.expanduser` would raise."""
+    return Path(os.path.expanduser(text))
 
 
 def read_start(path: Path, setting: str) -> bytes:

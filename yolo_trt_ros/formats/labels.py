@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from yolo_trt_ros.errors import ModelError
-from yolo_trt_ros.formats.content import read_start
+from yolo_trt_ros.formats.content import read_start, user_path
 from yolo_trt_ros.formats.limits import check_file_size
 from yolo_trt_ros.formats.refusal import refusing
 from yolo_trt_ros.head import Head
@@ -30,21 +30,33 @@ _USUAL_FILES = re.compile(r".*\.names|(labels|labelmap|classes)\.txt|data\.yaml|
 
 def class_names(spec: ModelSpec, settings: Settings) -> Names:
     """One name for each class of the head; its index if no name is known."""
+    if names := known_names(spec, settings):
+        return names
+    lists = _fitting_lists(spec.head)
+    remedy = f"a file of names, or to {lists[0]} if it was trained on COCO" if lists else "a file of names"
+    logger.info("The model has no class names, so indices stand for them. Set labels to %s.", remedy)
+    return tuple(map(str, range(spec.head.class_count)))
+
+
+def known_names(spec: ModelSpec, settings: Settings) -> Names:
+    """Like `class_names`, but empty if no name is known."""
     head = spec.head
     if not settings.labels:
-        return spec.labels or _beside(Path(settings.model).expanduser(), head) or _indices(head.class_count)
+        return spec.labels or _agreed(names_beside(user_path(settings.model), head))
     names = read_labels(settings.labels)
     if fitted := _fit(names, head):
         return fitted
+    lists = _fitting_lists(head)
     raise ModelError(
         f"labels: {settings.labels} has {len(names)} names, but the model has {head.class_count} classes. "
-        "Give the list that the model was trained with, one name a line."
+        "Give the list that the model was trained with, one name a line"
+        + (f", or {lists[0]} if that was COCO." if lists else ".")
     )
 
 
 def read_labels(source: str | Path) -> Names:
     """The names in a text or YAML file, or in one of the built-in lists."""
-    path = Path(source).expanduser()
+    path = user_path(source)
     if source in _BUILT_IN and not path.is_file():
         return built_in(str(source))
     read_start(path, "labels")
@@ -110,8 +122,9 @@ def _by_index(pairs: Iterable[tuple[int, str]]) -> Names:
     return tuple(names.get(index, str(index) if index else "background") for index in range(max(names) + 1))
 
 
-def _indices(count: int) -> Names:
-    return tuple(map(str, range(count)))
+def _fitting_lists(head: Head) -> list[str]:
+    """They are only suggested: another data set can have as many classes."""
+    return [name for name in _BUILT_IN if _fit(built_in(name), head)]
 
 
 def _fit(names: Names, head: Head) -> Names:
@@ -127,26 +140,29 @@ def _fit(names: Names, head: Head) -> Names:
     return names if spare == 0 else ()
 
 
-def _beside(model: Path, head: Head) -> Names:
-    """The names in a file called like the model, or else those that the folder's usual files agree on."""
+def names_beside(model: Path, head: Head) -> dict[Names, Path]:
+    """The lists that fit, with their files: those called like the model, or else the folder's usual ones."""
     try:
         files = sorted(model.parent.iterdir()) if model.is_file() else []
     except OSError:
-        return ()
+        return {}
     own = [file for file in files if file.stem == model.stem and file.suffix.lower() in _OWN_SUFFIXES]
+    found: dict[Names, Path] = {}
     for group in (own, [file for file in files if _USUAL_FILES.fullmatch(file.name)]):
-        found = {}
         for file in group:
             with suppress(ModelError):
                 if names := _fit(read_labels(file), head):
                     found[names] = file
-        if len(found) == 1:
-            [(names, file)] = found.items()
-            logger.info("Class names are from %s.", file)
-            return names
         if found:
-            logger.warning(
-                "%s name the classes differently. Set labels.", " and ".join(map(str, found.values()))
-            )
             break
+    return found
+
+
+def _agreed(found: dict[Names, Path]) -> Names:
+    if len(found) == 1:
+        [(names, file)] = found.items()
+        logger.info("Class names are from %s.", file)
+        return names
+    if found:
+        logger.warning("%s name the classes differently. Set labels.", " and ".join(map(str, found.values())))
     return ()

@@ -8,8 +8,9 @@ from typing import Any
 
 from yolo_trt_ros.errors import ModelError, SettingError
 from yolo_trt_ros.formats import heads
+from yolo_trt_ros.formats.content import user_path
 from yolo_trt_ros.formats.families import KIN, described_family, named_family, recipe_for
-from yolo_trt_ros.formats.labels import Names, names_from, read_labels
+from yolo_trt_ros.formats.labels import Names, names_beside, names_from, read_labels
 from yolo_trt_ros.formats.recipes import apply_overrides
 from yolo_trt_ros.head import Field, Head
 from yolo_trt_ros.model import ModelSpec
@@ -86,7 +87,9 @@ def infer_spec(
         classes,
         metadata.get(GIVES_CLASS_INDICES),
     )
-    readings = {kin: reading for kin, read in _LAYOUTS.items() if (reading := read(export))}
+    readings = _readings(export)
+    if not classes and (count := _count_beside(readings, settings)):
+        readings = _readings(replace(export, classes=count))
     if described == "rt-detr":  # Its table of normalised boxes would pass for a YOLO's.
         readings = {kin: reading for kin, reading in readings.items() if kin == described}
     kin = _choose(readings, named, described, output_shapes, settings.model)
@@ -131,6 +134,17 @@ def other_task(name: str, kind: str) -> ModelError:
     )
 
 
+def _readings(export: _Export) -> dict[str, tuple[Head, bool]]:
+    return {kin: reading for kin, read in _LAYOUTS.items() if (reading := read(export))}
+
+
+def _count_beside(readings: Mapping[str, tuple[Head, bool]], settings: Settings) -> int | None:
+    """The one class count of the readings that a list of names beside the model bears out."""
+    model = user_path(settings.model)
+    counts = {head.class_count for head, _ in readings.values() if names_beside(model, head)}
+    return counts.pop() if len(counts) == 1 else None
+
+
 def _choose(
     readings: Mapping[str, tuple[Head, bool]],
     named: str | None,
@@ -154,9 +168,10 @@ def _choose(
             f"{name} gives {outputs}, which is no known layout of a detector. Export it with its framework's "
             "default options, without NMS, and give the ONNX file."
         )
+    by_count = ", or labels to its class names" if list(readings) == ["yolov8"] else ""
     raise ModelError(
         f"{name} gives {outputs}, which does not tell for certain what model it is. If it is a detector (not "
-        f"a pose or oriented-box model), set family to {' or '.join(readings)}."
+        f"a pose or oriented-box model), set family to {' or '.join(readings)}{by_count}."
     )
 
 

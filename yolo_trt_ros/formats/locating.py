@@ -8,7 +8,7 @@ from pathlib import Path
 from yolo_trt_ros.errors import ModelError, SettingError
 from yolo_trt_ros.formats import exports, zoo
 from yolo_trt_ros.formats.cfg import is_hex
-from yolo_trt_ros.formats.content import is_engine, read_start
+from yolo_trt_ros.formats.content import is_engine, read_start, user_path
 from yolo_trt_ros.options import suggest
 from yolo_trt_ros.progress import Progress, ignore_progress
 from yolo_trt_ros.settings import Settings
@@ -47,7 +47,7 @@ class ModelFiles:
 
 def locate(settings: Settings, progress: Progress = ignore_progress) -> ModelFiles:
     """Downloads a zoo model, finds the weights beside a network's description, and checks that all exist."""
-    path = Path(settings.model).expanduser()
+    path = user_path(settings.model)
     name = settings.model.strip().lower()
     if name in zoo.NAMES and not path.is_file():
         _refuse_weights(settings)
@@ -64,7 +64,7 @@ def locate(settings: Settings, progress: Progress = ignore_progress) -> ModelFil
         _refuse_weights(settings)
         external_data = exports.external_data(path) if reader == "exports" else ()
         return ModelFiles(path, external_data=external_data, reader=reader)
-    weights = Path(settings.weights).expanduser() if settings.weights else _beside(path, _READERS[reader])
+    weights = user_path(settings.weights) if settings.weights else _beside(path, _READERS[reader])
     # With text weights, a cfg that has only Darknet's sections is DeepStream-Yolo's.
     if is_hex(read_start(weights, "weights")) and reader == "darknet":
         reader = "deepstream"

@@ -206,6 +206,8 @@ def test_ppyoloe_needs_its_family_named(tmp_path):
         load(cfg)
     with pytest.raises(SettingError, match=r"family must be one of .* not 'ppyolo'"):
         load(cfg, family="ppyolo")
+    with pytest.raises(SettingError, match=r"one of yolov6, ppyoloe, ppyoloe\+ for .* not 'yolox'"):
+        load(cfg, family="yolox")
     assert load(cfg, family="ppyoloe+").spec.recipe.mean == (0, 0, 0)
     model = load(cfg, family="PPYOLOE")
     assert (model.spec.recipe.fit, model.spec.recipe.mean[0]) == ("stretch", 123.675)
