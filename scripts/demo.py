@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 import os
 import signal
 import subprocess
@@ -39,7 +40,7 @@ def pictures(path):
     """Names and frames: of a long source, a few from all along it."""
     for one in [path] if path else [files("skimage.data") / name for name in PHOTOGRAPHS]:
         source = open_source(one)
-        step = max(1, (source.count or 0) // MOST_FRAMES)
+        step = math.ceil((source.count or 1) / MOST_FRAMES)
         for sample in islice(source, 0, step * MOST_FRAMES, step):
             yield sample.name, sample.decode()
 
@@ -141,6 +142,7 @@ if __name__ == "__main__":
     parser.add_argument("source", nargs="?", metavar="IMAGE|VIDEO", help="Default: three sample photographs.")
     parser.add_argument("--output", type=Path, default=Path("demo-output"), metavar="DIR")
     add_settings(parser)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Or the node would outlive the demo.
     try:
         demo(parser.parse_args())
     except (UserError, OSError) as error:
