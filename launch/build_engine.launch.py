@@ -1,10 +1,8 @@
 """Builds the engine that detector.launch.py will look for when given the same arguments, then exits."""
 
-from launch.actions import OpaqueFunction
 from launch_ros.actions import Node
 
-from launch import LaunchDescription
-from yolo_trt_ros.ros.launching import DETECTOR_OPTIONS, declare_arguments, fail_with_node, node_parameters
+from yolo_trt_ros.ros.launching import DETECTOR_OPTIONS, describe_launch, fail_with_node, node_parameters
 from yolo_trt_ros.ros.settings import BuilderSettings
 
 OPTIONS = {**DETECTOR_OPTIONS, "overwrite": BuilderSettings.options()["overwrite"]}
@@ -23,4 +21,4 @@ def start_builder(context):
 
 
 def generate_launch_description():
-    return LaunchDescription([*declare_arguments(OPTIONS), OpaqueFunction(function=start_builder)])
+    return describe_launch(__file__, OPTIONS, start_builder)

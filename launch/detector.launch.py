@@ -1,12 +1,9 @@
 """Starts the detector: ros2 launch yolo_trt_ros detector.launch.py model:=... image_topic:=..."""
 
-from launch.actions import DeclareLaunchArgument, OpaqueFunction
-from launch.substitutions import LaunchConfiguration
 from launch_ros.actions import LifecycleNode
 
-from launch import LaunchDescription
 from yolo_trt_ros.options import Option
-from yolo_trt_ros.ros.launching import DETECTOR_OPTIONS, declare_arguments, node_parameters
+from yolo_trt_ros.ros.launching import DETECTOR_OPTIONS, describe_launch, node_parameters
 
 RESPAWN = Option(bool, False, "Start the node again when it fails, as after a CUDA error.", "launch")
 
@@ -16,7 +13,7 @@ def start_detector(context):
     node = LifecycleNode(
         package="yolo_trt_ros",
         executable="detector_node",
-        name=LaunchConfiguration("detector_name"),
+        name=arguments["detector_name"] or None,
         namespace=arguments["namespace"],
         parameters=[node_parameters(context, DETECTOR_OPTIONS)],
         respawn=RESPAWN.coerce("respawn", arguments["respawn"]),
@@ -27,7 +24,4 @@ def start_detector(context):
 
 
 def generate_launch_description():
-    respawn = DeclareLaunchArgument("respawn", default_value="false", description=RESPAWN.help)
-    return LaunchDescription(
-        [*declare_arguments(DETECTOR_OPTIONS), respawn, OpaqueFunction(function=start_detector)]
-    )
+    return describe_launch(__file__, DETECTOR_OPTIONS, start_detector, respawn=RESPAWN)

@@ -3,19 +3,25 @@
 With `model`, `engine` or `params_file`, it starts the detector too. Otherwise it uses one that is running.
 """
 
-from launch.actions import DeclareLaunchArgument, OpaqueFunction, Shutdown
+from launch.actions import Shutdown
 from launch_ros.actions import Node
-from launch_ros.parameter_descriptions import ParameterValue
 
-from launch import LaunchDescription
 from yolo_trt_ros.errors import SettingError
-from yolo_trt_ros.ros.launching import DETECTOR_OPTIONS, declare_arguments, fail_with_node, node_parameters
+from yolo_trt_ros.ros.launching import (
+    DETECTOR_OPTIONS,
+    describe_launch,
+    fail_with_node,
+    given_arguments,
+    literal,
+    node_parameters,
+)
 from yolo_trt_ros.ros.replay_frames import open_bag
 from yolo_trt_ros.ros.replay_settings import ReplaySettings
 from yolo_trt_ros.ros.topics import COMPRESSED
 from yolo_trt_ros.sources.message_types import IMAGE
 
 REPLAY_OPTIONS = ReplaySettings.options()
+WIRED = {"image_topics", "detection_topics", "depth_topic", "depth_topics", "camera_info_topics"}
 
 
 def end_with_node(event, context):
@@ -36,12 +42,16 @@ def node(executable, context, parameters, **details):
 
 
 def start(context):
-    given = {name: text for name, text in context.launch_configurations.items() if text}
+    given = given_arguments(context)
     settings = ReplaySettings(**{name: given[name] for name in REPLAY_OPTIONS if name in given})
     source = open_bag(settings)
     replay = {name: value for name, value in vars(settings).items() if value is not None}
     nodes = []
     if given.keys() & {"model", "engine", "params_file"}:
+        if wired := sorted(given.keys() & WIRED):
+            raise SettingError(
+                f"{wired[0]} has no effect: a replay gives the detector one camera, the bag's."
+            )
         # The detector tells the type by the name, and must not hear a live camera.
         replay.setdefault("image_topic", "replay/image" + ("" if source.type == IMAGE else COMPRESSED))
         wiring = {
@@ -52,23 +62,12 @@ def start(context):
             "use_sim_time": True,
             "autostart": True,
         }
-        parameters = node_parameters(context, DETECTOR_OPTIONS) | literally(wiring)
-        nodes.append(node("detector_node", context, parameters, name=given["detector_name"]))
+        parameters = node_parameters(context, DETECTOR_OPTIONS) | literal(wiring)
+        nodes.append(node("detector_node", context, parameters, name=given.get("detector_name")))
     elif unused := sorted(given.keys() & DETECTOR_OPTIONS.keys() - {"use_sim_time"}):
         raise SettingError(f"{unused[0]} is for a detector that this launch starts. Give model:= too.")
-    return [*nodes, node("replay_node", context, literally(replay))]
-
-
-def literally(values):
-    return {name: ParameterValue(value) for name, value in values.items()}
+    return [*nodes, node("replay_node", context, literal(replay))]
 
 
 def generate_launch_description():
-    own = [
-        DeclareLaunchArgument(name, default_value=str(option.default or ""), description=option.help)
-        for name, option in REPLAY_OPTIONS.items()
-    ]
-    shared = [
-        argument for argument in declare_arguments(DETECTOR_OPTIONS) if argument.name not in REPLAY_OPTIONS
-    ]
-    return LaunchDescription([*own, *shared, OpaqueFunction(function=start)])
+    return describe_launch(__file__, DETECTOR_OPTIONS, start, **REPLAY_OPTIONS)

@@ -1,41 +1,8 @@
-"""The launch files under the real `ros2 launch`, with this checkout standing as the installed package."""
-
-import os
-import shutil
-import sys
+"""The launch files under the real `ros2 launch`."""
 
 import pytest
 from support.colour_model import paint
-from support.data import ROOT
-from support.ros import BUILDER, DETECTOR, Program, class_ids, image_message, write_params
-
-pytest.importorskip("launch_ros", reason="needs launch_ros")
-pytest.importorskip("ros2launch", reason="needs ros2 launch")
-
-
-@pytest.fixture
-def launch(tmp_path):
-    prefix = tmp_path / "install"
-    shutil.copytree(ROOT / "launch", prefix / "share/yolo_trt_ros/launch")
-    files = {"share/ament_index/resource_index/packages/yolo_trt_ros": ""}
-    for module in (DETECTOR, BUILDER):
-        files[f"lib/yolo_trt_ros/{module.rpartition('.')[2]}"] = (
-            f'#!/bin/sh\nexec "{sys.executable}" -m {module} "$@"\n'
-        )
-    for name, text in files.items():
-        (prefix / name).parent.mkdir(parents=True, exist_ok=True)
-        (prefix / name).write_text(text)
-        (prefix / name).chmod(0o755)
-
-    def start(file, **arguments):
-        ros2 = [sys.executable, "-c", "import sys, ros2cli.cli; sys.exit(ros2cli.cli.main())"]
-        given = [f"{name}:={value}" for name, value in arguments.items()]
-        return Program(
-            [*ros2, "launch", "--noninteractive", "yolo_trt_ros", file, *given],
-            AMENT_PREFIX_PATH=f"{prefix}:{os.environ.get('AMENT_PREFIX_PATH', '')}",
-        )
-
-    return start
+from support.ros import class_ids, image_message, write_params
 
 
 def test_arguments_override_the_params_file_only_when_given(launch, probe, colour_model, tmp_path):
@@ -86,3 +53,22 @@ def test_build_engine_takes_the_detectors_params_file(launch, colour_model, tmp_
     with launch("build_engine.launch.py", params_file=params, precision="fp32") as process:
         assert process.wait() == 0
         assert str(building.build_engine(NodeSettings(**settings, precision="fp32"))) in process.log
+
+
+def test_lists_may_be_quoted_and_a_misspelt_argument_is_reported(launch, probe, colour_model):
+    given = {
+        "model": colour_model,
+        "backend": "cpu",
+        "namespace": probe.namespace,
+        "confidence_treshold": 0.5,
+    }
+    lists = {
+        "classes": "['red', \"blue\"]",
+        "image_topics": "[a/image, b/image]",
+        "depth_topics": "['', b/z]",
+    }
+    with launch("detector.launch.py", **given, **lists) as process:
+        process.wait_for_log("Active")
+        assert [probe.get(name) for name in lists] == [["red", "blue"], ["a/image", "b/image"], ["", "b/z"]]
+        assert "Did you mean 'confidence_threshold'?" in process.wait_for_log("confidence_treshold")
+        assert process.log.count("There is no argument") == 1

@@ -1,21 +1,17 @@
 """The replay node against a real detector node."""
 
 import json
-import os
-import sys
 
 import pytest
 from support.colour_model import write_colour_model
-from support.data import ROOT
 from support.evaluation import make_scenes, picture, png, stamp, true_boxes, write_bag, write_labelled_bag
-from support.ros import Program
+from support.ros import REPLAY
 
 from yolo_trt_ros.evaluation.pipeline import evaluate
 from yolo_trt_ros.evaluation.request import Request
 
 Clock = pytest.importorskip("rosgraph_msgs.msg").Clock
 
-REPLAY = "yolo_trt_ros.ros.replay_node"
 SCENES = make_scenes(30)
 
 
@@ -97,35 +93,14 @@ def test_an_output_that_exists_is_refused(tmp_path, probe):
         assert "exists" in replay.log and "Traceback" not in replay.log
 
 
-def test_the_launch_file_starts_a_detector_plays_and_ends(tmp_path, probe, model):
-    pytest.importorskip("ros2launch", reason="needs ros2 launch")
-    index, programs = tmp_path / "share/ament_index/resource_index/packages", tmp_path / "lib/yolo_trt_ros"
-    index.mkdir(parents=True)
-    programs.mkdir(parents=True)
-    (index / "yolo_trt_ros").touch()
-    for name in ("detector_node", "replay_node"):
-        (programs / name).touch(0o755)
-        (programs / name).write_text(f'#!/bin/sh\nexec "{sys.executable}" -m yolo_trt_ros.ros.{name} "$@"\n')
-    bag, answers = (
-        write_bag(tmp_path / "bag", list(map(picture, SCENES[:5])), topics=["/raw"]),
-        tmp_path / "answers",
-    )
-    given = {
-        "bag": bag,
-        "output": answers,
-        "model": model,
-        "backend": "cpu",
-        "classes": "red",
-        "namespace": probe.namespace,
-    }
-    command = [
-        "ros2",
-        "launch",
-        "-n",
-        ROOT / "launch/replay.launch.py",
-        *(f"{k}:={v}" for k, v in given.items()),
-    ]
-    with Program(command, AMENT_PREFIX_PATH=f"{tmp_path}:{os.environ['AMENT_PREFIX_PATH']}") as launch:
-        assert launch.wait() == 0
+def test_the_launch_file_starts_a_detector_plays_and_ends(tmp_path, launch, probe, model):
+    bag = write_bag(tmp_path / "bag", list(map(picture, SCENES[:5])), topics=["/raw"])
+    answers = tmp_path / "answers"
+    given = {"bag": bag, "output": answers, "model": model, "backend": "cpu", "namespace": probe.namespace}
+    with launch("replay.launch.py", image_topics="a,b", **given) as process:
+        assert process.wait() != 0
+        assert "image_topics has no effect" in process.log
+    with launch("replay.launch.py", classes="red", answer_timeout=100, **given) as process:
+        assert process.wait() == 0
     metrics = evaluate(Request([bag], detections=answers)).metrics
     assert (metrics["frames"], list(metrics["detections_by_class"])) == (5, ["red"])

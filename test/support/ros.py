@@ -47,6 +47,7 @@ from vision_msgs.msg import Detection2DArray  # noqa: E402
 # Only a failing test waits this long; a loaded machine, or an engine's build, may need much of it.
 PATIENCE = float(os.environ.get("YOLO_TRT_TEST_PATIENCE", 120))
 DETECTOR, BUILDER = "yolo_trt_ros.ros.detector_node", "yolo_trt_ros.ros.engine_builder_node"
+REPLAY = "yolo_trt_ros.ros.replay_node"
 
 _seconds = itertools.count(1000)
 
@@ -201,11 +202,29 @@ class Probe:
     def call(self, kind, service, request):
         if service not in self._clients:
             self._clients[service] = self.node.create_client(kind, service)
+            self._wait_until_known_to(service.rpartition("/")[0])
         client = self._clients[service]
         self.until(client.service_is_ready, service)
         future = client.call_async(request)
         self.until(future.done, f"the answer of {service}")
         return future.result()
+
+    def _wait_until_known_to(self, node):
+        """Fast DDS drops an answer to a client that the server has not discovered within 0.1 s.
+
+        Clients are discovered in order, so an answer to a later one, asked again and again, proves the link.
+        """
+        later = self.node.create_client(GetState, f"{node}/get_state")
+        self.until(later.service_is_ready, f"the services of {node}")
+
+        def answered():
+            futures.append(later.call_async(GetState.Request()))
+            self._executor.spin_until_future_complete(futures[-1], 1.0)
+            return any(future.done() for future in futures)
+
+        futures = []
+        self.until(answered, f"a first answer of {node}")
+        self.node.destroy_client(later)
 
     def state(self, node="detector"):
         return self.call(GetState, f"{node}/get_state", GetState.Request()).current_state.label

@@ -55,11 +55,8 @@ def _as_seen_by(name: str) -> tuple[str, dict[str, Any]]:
     """The full name and the parameters that a node of this name would get from this command line."""
     if not (name.isascii() and name.isidentifier()):
         raise SettingError(f"detector_name must be a node's name without its namespace, not {name!r}.")
-    arguments = [
-        "--ros-args",
-        "-r",
-        f"__node:={name}",
-    ]  # Goes before a renaming that is meant for the builder.
+    # This goes before a renaming that is meant for the builder.
+    arguments = ["--ros-args", "-r", f"__node:={name}"]
     probe = Node(name, cli_args=arguments, enable_rosout=False, start_parameter_services=False)
     try:
         return probe.get_fully_qualified_name(), given_parameters(probe)

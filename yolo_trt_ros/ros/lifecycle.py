@@ -6,13 +6,14 @@ from typing import Any
 from rclpy.clock import Clock, ClockType
 from rclpy.lifecycle import TransitionCallbackReturn
 
+from yolo_trt_ros.allocator import release_free_memory
 from yolo_trt_ros.errors import SettingError
 from yolo_trt_ros.ros.diagnostics import ERROR, OK, WARN, Diagnostics, ProgressReport, Status
 from yolo_trt_ros.ros.loaded import Loaded
 from yolo_trt_ros.ros.managed import ManagedNode
 from yolo_trt_ros.ros.parameters import Parameters
 from yolo_trt_ros.ros.pipeline import Pipeline
-from yolo_trt_ros.ros.process import Lifetime, log_failure, release_free_memory
+from yolo_trt_ros.ros.process import Lifetime, log_failure
 from yolo_trt_ros.ros.settings import DETECTOR_NAME, NodeSettings
 from yolo_trt_ros.settings import LIVE
 

@@ -3,27 +3,20 @@
 rclpy and NumPy are imported only once Ctrl-C is handled and the allocator is set.
 """
 
-import ctypes
 import logging
 import os
 import signal
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any, Protocol
 
+from yolo_trt_ros.allocator import tune_allocator
 from yolo_trt_ros.errors import Cancelled, SettingError, UserError, require
 
 logger = logging.getLogger(__name__)
 
-# glibc's mallopt. By default each large frame gets fresh pages, whose faults cost more than detecting.
-_MALLOC_OPTIONS = {
-    -1: 256 << 20,  # M_TRIM_THRESHOLD
-    -3: 32 << 20,  # M_MMAP_THRESHOLD, at its maximum
-    -8: 1,  # M_ARENA_MAX: the arenas of other threads ignore the trim threshold past 64 MiB
-}
 _GIL_SWITCH_SECONDS = 0.001
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 # Less than the 5 s after which launch turns to SIGTERM.
@@ -80,18 +73,6 @@ def run(make_node: Callable[[Lifetime], Program], code_on_signal: int = 0) -> in
             signal.signal(number, signal.SIG_IGN)
 
 
-def tune_allocator() -> None:
-    with suppress(AttributeError):  # Not glibc.
-        for name, value in _MALLOC_OPTIONS.items():
-            ctypes.CDLL(None).mallopt(name, value)
-
-
-def release_free_memory() -> None:
-    """Hands back what the raised trim threshold would keep, as after loading a model."""
-    with suppress(AttributeError):
-        ctypes.CDLL(None).malloc_trim(0)
-
-
 def log_failure(what: str, error: BaseException) -> str:
     """Logs a user's fault as one line and any other with its traceback. Returns the line."""
     expected = isinstance(error, UserError | OSError)
@@ -127,9 +108,14 @@ def log_to(ros_logger: Any) -> None:
     package.propagate = False
 
 
-def _run_node(make_node: Callable[[Lifetime], Program], lifetime: Lifetime) -> int:
+def _start_ros() -> Any:
+    # ROS would pass over what comes before, or take a parameter for the remapping of a topic.
+    if sys.argv[1:] and sys.argv[1] != "--ros-args":
+        raise SettingError(
+            f"The argument {sys.argv[1]} is not understood. After --ros-args, give -p NAME:=VALUE for a "
+            "parameter, --params-file FILE, or -r FROM:=TO for a topic. docs/node.md lists the parameters."
+        )
     rclpy = require("rclpy", "The node", "Source your ROS 2 installation's setup.bash.")
-    from rclpy.executors import SingleThreadedExecutor
     from rclpy.impl.implementation_singleton import rclpy_implementation
     from rclpy.signals import SignalHandlerOptions
 
@@ -137,6 +123,13 @@ def _run_node(make_node: Callable[[Lifetime], Program], lifetime: Lifetime) -> i
         rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
     except (RuntimeError, rclpy_implementation.UnknownROSArgsError) as error:
         raise SettingError(f"ROS refuses the arguments or the params file: {error}") from error
+    return rclpy
+
+
+def _run_node(make_node: Callable[[Lifetime], Program], lifetime: Lifetime) -> int:
+    rclpy = _start_ros()
+    from rclpy.executors import SingleThreadedExecutor
+
     node: Any = make_node(lifetime)
     # It serves no frames. Jazzy's EventsExecutor deadlocks when another thread makes a publisher.
     executor = SingleThreadedExecutor()

@@ -69,8 +69,6 @@ class ReplayNode(Node):
         except InvalidTopicNameException as error:
             raise SettingError(f"image_topic or detection_topic: {error}") from error
         self.create_subscription(LabelInfo, "label_info", self._on_label_info, latched, raw=True)
-        # The executor looks at the lifetime only between callbacks.
-        self.create_timer(_PROBE_SECONDS, lambda: None)
 
     def start(self) -> None:
         self._connect()
