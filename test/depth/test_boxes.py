@@ -138,6 +138,19 @@ def test_a_slanted_object_has_thickness():
     assert located.sizes[0, 2] == pytest.approx(0.4, abs=0.1)
 
 
+@pytest.mark.parametrize(("z", "radius"), [(0.6, 0.05), (2, 0.3), (3, 0.5), (4, 0.9)])
+def test_a_ball_is_at_the_median_depth_of_its_visible_side(z, radius):
+    scene = room(wall=8, floor=3)
+    ray_x, ray_y = rays(scene.shape[::-1])
+    length = ray_x**2 + ray_y**2 + 1
+    reach = z**2 - length * (z**2 - radius**2)
+    ball = reach > 0
+    scene[ball] = (z - np.sqrt(reach[ball])) / length[ball]
+    rows, columns = ball.nonzero()
+    box = 2 * np.array([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1])
+    assert find(scene, [box]).centers[0, 2] == pytest.approx(np.median(scene[ball]), abs=0.02)
+
+
 def test_sparse_depth():
     scene = room()
     box = place(scene, (0, 0, 2), (0.8, 0.8), "disc")

@@ -8,8 +8,8 @@ Each of these raises FrameError for a message that cannot be used. A `StampMatch
 finds the depth image that belongs to a frame.
 """
 
-from yolo_trt_ros.depth.boxes import Detections3D, locate
+from yolo_trt_ros.depth.boxes import ALIGNMENT_REMEDY, Detections3D, locate
 from yolo_trt_ros.depth.camera import DepthImage, Intrinsics
 from yolo_trt_ros.depth.matching import Match, StampMatcher
 
-__all__ = ["DepthImage", "Detections3D", "Intrinsics", "Match", "StampMatcher", "locate"]
+__all__ = ["ALIGNMENT_REMEDY", "DepthImage", "Detections3D", "Intrinsics", "Match", "StampMatcher", "locate"]

@@ -10,6 +10,10 @@ from yolo_trt_ros.depth.surface import measure_surfaces
 from yolo_trt_ros.detections import Detections
 from yolo_trt_ros.errors import FrameError
 
+ALIGNMENT_REMEDY = (
+    "Give the topics that are aligned to the colour image (aligned_depth_to_color on a RealSense)."
+)
+
 # Drivers round sizes: 848x480 has the view of 1280x720.
 _ASPECT_TOLERANCE = 0.03
 # Viewers refuse a box without thickness.
@@ -54,6 +58,5 @@ def _check_same_view(name: str, size_wh: tuple[int, ...], colour_wh: tuple[int, 
     if abs(size_wh[0] * colour_wh[1] / (size_wh[1] * colour_wh[0]) - 1) > _ASPECT_TOLERANCE:
         raise FrameError(
             f"The {name} is {size_wh[0]}x{size_wh[1]}, another shape than the colour image's "
-            f"{colour_wh[0]}x{colour_wh[1]}, so they are not aligned. "
-            "Give the topics that are aligned to the colour image (aligned_depth_to_color on a RealSense)."
+            f"{colour_wh[0]}x{colour_wh[1]}, so they are not aligned. {ALIGNMENT_REMEDY}"
         )

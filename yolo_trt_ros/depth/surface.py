@@ -31,9 +31,9 @@ Metres = NDArray[np.float32]
 
 def _grid_lines(count: int) -> NDArray[np.float32]:
     """Where to sample along an axis, in box sizes from the middle. The first and last lines are the ring."""
+    # Evenly: more samples in the middle would pull the median of a round object towards its front.
     even = (np.arange(count) + 0.5) / count - 0.5
-    # Denser in the middle, where the object most likely is.
-    return np.array([-_RING_DISTANCE, *(even * (0.75 + even**2)), _RING_DISTANCE], np.float32)
+    return np.array([-_RING_DISTANCE, *even, _RING_DISTANCE], np.float32)
 
 
 # The dense grid is for boxes in which the sparse one hits mostly holes.

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from rclpy.node import Node
 from sensor_msgs.msg import CameraInfo, Image
 
-from yolo_trt_ros.depth import DepthImage, Intrinsics, Match, StampMatcher, locate
+from yolo_trt_ros.depth import ALIGNMENT_REMEDY, DepthImage, Intrinsics, Match, StampMatcher, locate
 from yolo_trt_ros.detections import Detections
 from yolo_trt_ros.errors import FrameError
 from yolo_trt_ros.messages import pack_detections_3d
@@ -19,7 +19,6 @@ from yolo_trt_ros.ros.receiver import Input
 from yolo_trt_ros.ros.settings import NodeSettings
 from yolo_trt_ros.ros.worker import OnFault, Worker
 
-_ALIGNED = "Give the topics that are aligned to the colour image (aligned_depth_to_color on a RealSense)."
 _LEAST_QUEUE = 16
 
 
@@ -117,7 +116,7 @@ class DepthStream:
         for what, other in (("Depth", depth.header.frame_id), ("The CameraInfo", info.header.frame_id)):
             if other and frame_id and other.lstrip("/") != frame_id.lstrip("/"):
                 raise FrameError(
-                    f"{what} is in another frame ({other}) than the image ({frame_id}). {_ALIGNED}"
+                    f"{what} is in another frame ({other}) than the image ({frame_id}). {ALIGNMENT_REMEDY}"
                 )
         image = DepthImage.from_buffer(
             depth.data, depth.width, depth.height, depth.step, depth.encoding, depth.is_bigendian
