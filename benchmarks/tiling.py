@@ -10,7 +10,6 @@ import contextlib
 import io
 import json
 import statistics
-import time
 from itertools import islice
 from pathlib import Path
 
@@ -20,6 +19,7 @@ from PIL import Image
 
 from yolo_trt_ros import Detector
 from yolo_trt_ros.tiling import tile_crops
+from yolo_trt_ros.timing import time_calls
 
 WIDTH, HEIGHT = 3840, 2160
 COLUMNS, ROWS = 6, 4
@@ -113,12 +113,7 @@ def open_sahi(detector, model_path):
 def time_frames(name, detect, frames, seconds):
     """The median milliseconds from a frame in memory to its merged boxes, after a pass to warm up."""
     boxes = statistics.mean(len(detect(frame)) for frame in frames)
-    times, end = [], time.perf_counter() + seconds
-    while not times or time.perf_counter() < end:
-        for frame in frames:
-            start = time.perf_counter()
-            detect(frame)
-            times.append(1000 * (time.perf_counter() - start))
+    times = time_calls(detect, frames, seconds)
     median = statistics.median(times)
     print(f"{name}: {median:.2f} ms a frame (median of {len(times)}), {boxes:.0f} boxes", flush=True)
     return median

@@ -116,6 +116,12 @@ def test_min_ap_sets_the_exit_code(tmp_path, command, capsys):
     assert "--ground-truth" in capsys.readouterr().err
 
 
+def test_a_working_threshold_below_the_confidence_threshold_is_refused(tmp_path, command, capsys):
+    images = write_folder(tmp_path / "images", SCENES[:1])
+    assert command(images, "--confidence-threshold", 0.5, "--working-threshold", 0.1) == 2
+    assert "--working-threshold is below" in capsys.readouterr().err
+
+
 def test_results_are_replaced_only_when_asked_and_never_an_input(tmp_path, command, capsys):
     images = write_folder(tmp_path / "images", SCENES[:2])
     output = images / "out"

@@ -17,7 +17,8 @@ from support.evaluation import (
     write_yolo_labels,
 )
 
-from yolo_trt_ros.errors import UserError
+from yolo_trt_ros.cli import main
+from yolo_trt_ros.errors import SettingError, UserError
 from yolo_trt_ros.evaluation.classes import UNSCORED, match_classes
 from yolo_trt_ros.evaluation.truth import GroundTruth, load_ground_truth
 from yolo_trt_ros.formats.labels import built_in
@@ -47,6 +48,102 @@ def test_yolo_labels_by_index_and_by_the_datasets_names(tmp_path, images, run, e
     (tmp_path / "data" / "data.yaml").write_text("names: [White, BLUE, green, red]\n")
     assert score(run(images, ground_truth=labels)) == expected
     assert score(run(tmp_path / "data", ground_truth=tmp_path / "data")) == expected
+
+
+@pytest.mark.parametrize(
+    ("images_at", "labels_at", "entries"),
+    [
+        ("images/val", "labels/val", "path: /content/gone\nval: images/val"),
+        ("images/val", "labels/val", "val: [val.txt]"),
+        ("valid/images", "valid/labels", "val: ../valid/images"),
+    ],
+    ids=["ultralytics", "list file", "roboflow"],
+)
+def test_a_dataset_is_found_from_any_of_its_parts(
+    tmp_path, run, model, expected, capsys, images_at, labels_at, entries
+):
+    root = tmp_path / "set"
+    images = write_folder(root / images_at, SCENES)
+    labels = write_yolo_labels(root / labels_at, BOXES, LABELS[::-1])
+    (root / "val.txt").write_text("".join(f"./{images_at}/{at}.png\n" for at in range(len(SCENES))))
+    (root / "other.yaml").write_text("val: /elsewhere/images\nnames: [a, b, c, d]\n")
+    (dataset := root / "cells.yaml").write_text(f"{entries}\nnames: [white, blue, green, red]\n")
+    for source, truth in ((images, labels), (images, labels.parent), (images, dataset), (dataset, dataset)):
+        assert score(metrics := run(source, ground_truth=truth)) == expected
+    assert main(["evaluate", str(dataset), "--model", str(model), "--backend", "cpu"]) == 0
+    assert f"AP {metrics['ap']:.3f}" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("val: gone", "gone, which does not exist"), ("names: [a]", "no `val`"), ("val: [", "not valid YAML")],
+)
+def test_a_bad_dataset_file_is_named(tmp_path, run, text, cause):
+    (tmp_path / "data.yaml").write_text(text)
+    with pytest.raises(UserError, match=f"data.yaml.*{cause}"):
+        run(tmp_path / "data.yaml")
+
+
+def test_keypoints_are_not_taken_for_an_outline(tmp_path):
+    (tmp_path / "data.yaml").write_text("kpt_shape: [2, 2]\nnames: [tiger]\n")
+    (tmp_path / "a.txt").write_text("0 0.5 0.5 0.2 0.4 0.45 0.45 0.55 0.55\n")
+    [frame] = load_ground_truth(tmp_path, None, None, []).frames
+    np.testing.assert_allclose(frame.xyxy, [[0.4, 0.3, 0.6, 0.7]])
+
+
+def with_text_ids(document):
+    for entry in document["images"] + document["categories"]:
+        entry["id"] = f"id-{entry['id']}"
+    for one in document["annotations"]:
+        one.update(image_id=f"id-{one['image_id']}", category_id=f"id-{one['category_id']}")
+        del one["id"]
+
+
+def with_float_ids(document):
+    for one in document["annotations"]:
+        one.update(image_id=float(one["image_id"]), category_id=float(one["category_id"]))
+
+
+def with_outlines_only(document):
+    for one in document["annotations"]:
+        x, y, width, height = one.pop("bbox")
+        one["segmentation"] = [
+            [x, y, x + 1, y, x, y + 1],
+            [x + width, y + height, x + 2, y + 2, x + 2, y + 3],
+        ]
+
+
+def with_addresses(document):
+    for image in document["images"]:
+        image["coco_url"] = f"http://example.org/val/{image.pop('file_name')}"
+
+
+def with_roboflows_parent(document):
+    for category in document["categories"]:
+        category["supercategory"] = "cells"
+    document["categories"].insert(0, {"id": 0, "name": "cells", "supercategory": "none"})
+
+
+@pytest.mark.parametrize(
+    "change", [with_text_ids, with_float_ids, with_outlines_only, with_addresses, with_roboflows_parent]
+)
+def test_coco_files_as_other_tools_write_them(tmp_path, images, run, expected, change):
+    change(document := coco_document(BOXES))
+    labels = write_json(images / "_annotations.coco.json", document)
+    assert list(load_ground_truth(labels, None, None, []).names.values()) == list(LABELS)
+    assert score(run(images, ground_truth=images, output=tmp_path / "out")) == expected
+
+
+@pytest.mark.parametrize("option", ["topic", "ground_truth_topic", "ground_truth_labels", "detections_topic"])
+def test_an_option_that_would_have_no_effect_is_refused(tmp_path, images, run, option):
+    labels = write_json(tmp_path / "labels.json", coco_document(BOXES))
+    with pytest.raises(SettingError, match=f"--{option.replace('_', '-')} "):
+        run(images, ground_truth=labels, **{option: "coco"})
+
+
+def test_a_mistyped_folder_of_labels_is_not_only_taken_for_a_topic(tmp_path, run):
+    with pytest.raises(UserError, match=r"no file or folder lables, and .* no Detection2DArray topic"):
+        run(write_scene_bag(tmp_path / "bag", SCENES), ground_truth="lables")
 
 
 def test_yolo_labels_as_other_tools_write_them(tmp_path):

@@ -12,6 +12,9 @@ from yolo_trt_ros.errors import Cancelled, UserError
 from yolo_trt_ros.evaluation import pipeline
 from yolo_trt_ros.evaluation.pipeline import evaluate
 from yolo_trt_ros.evaluation.request import Request
+from yolo_trt_ros.evaluation.resume import KeptRuns
+from yolo_trt_ros.evaluation.run import Notes, RunBuilder
+from yolo_trt_ros.sources import open_source
 
 
 @pytest.fixture
@@ -52,6 +55,15 @@ def test_other_settings_take_nothing_from_a_stopped_run(tmp_path, bags, run, det
         run(bags, output=tmp_path / "out")
     run(bags, output=tmp_path / "out", settings={"nms_threshold": 0.05})
     assert len(detected[4:]) == 5
+
+
+def test_another_engine_takes_nothing_from_a_stopped_run(tmp_path, bags):
+    (engine := tmp_path / "model.engine").write_bytes(b"first")
+    request, source = Request([bags], tmp_path / "out", {"engine": engine}), open_source(bags / "drive0")
+    KeptRuns(request).save(source, RunBuilder(Notes("drive0", None, [], {})).finish())
+    assert KeptRuns(request).load(source) is not None
+    engine.write_bytes(b"another")
+    assert KeptRuns(request).load(source) is None
 
 
 def first_task_holder(marker):

@@ -179,5 +179,5 @@ def test_unseen_tracks_are_bounded():
 
 def test_without_scipy_the_error_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "scipy.optimize", None)
-    with pytest.raises(UserError, match="pip install scipy"):
+    with pytest.raises(UserError, match=r"scipy.*tracking extra.*docs/install\.md"):
         Tracker()

@@ -7,6 +7,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from yolo_trt_ros.allocator import tune_allocator
 from yolo_trt_ros.commands.arguments import add_settings, given_settings
 from yolo_trt_ros.errors import SettingError
 from yolo_trt_ros.evaluation.folder import REPORT
@@ -26,7 +27,7 @@ _NEED_GROUND_TRUTH = (
 )
 
 
-def _folder(text: str) -> Path:
+def _path(text: str) -> Path:
     return Path(text).expanduser()
 
 
@@ -36,12 +37,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "sources",
         nargs="+",
         metavar="SOURCE",
-        help="Bags, a folder of bags or images, a list file or a video.",
+        help="Bags, a folder of bags or images, a list file, a video or a dataset YAML.",
     )
     add("--topic", help="The image topic, where a bag has several.")
-    add("--output", type=_folder, metavar="DIR", help="Write metrics, detections and the report here.")
+    add("--output", type=_path, metavar="DIR", help="Write metrics, detections and the report here.")
     add("--overwrite", action="store_true", help="Replace results that are in DIR already.")
-    add("--baseline", type=_folder, metavar="DIR", help="Compare with the results of an earlier run.")
+    add("--baseline", type=_path, metavar="DIR", help="Compare with the results of an earlier run.")
     add("--tracking", action="store_true", help="Give detections track ids, as the node does.")
     add(
         "--detections",
@@ -58,7 +59,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--ground-truth",
         metavar="PATH|TOPIC",
-        help="COCO JSON, a folder of YOLO labels, a bag, or a topic of SOURCE.",
+        help="COCO JSON, a folder of YOLO labels, a dataset YAML, a bag, or a topic of SOURCE.",
     )
     add("--ground-truth-topic", metavar="TOPIC", help="Which topic of that bag, where it has several.")
     add("--ground-truth-labels", metavar="FILE", help="Class names for labels that have only indices.")
@@ -84,12 +85,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from yolo_trt_ros.ros.process import tune_allocator
-
-    _check(arguments)
-    tune_allocator()
     from yolo_trt_ros.evaluation.pipeline import evaluate
+    from yolo_trt_ros.sources.dataset import is_dataset
 
+    tune_allocator()
+    first, *others = arguments.sources
+    if not arguments.ground_truth and not others and is_dataset(_path(first)):
+        arguments.ground_truth = first
+    _check(arguments)
     options = {
         item.name: getattr(arguments, item.name) for item in fields(Request) if item.name != "settings"
     }

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from yolo_trt_ros.errors import require
 from yolo_trt_ros.evaluation.request import SCORING_MAX_DETECTIONS
 from yolo_trt_ros.evaluation.scoring import ScoredFrame
+from yolo_trt_ros.extras import require_extra
 from yolo_trt_ros.progress import Progress
 
 _OVERLAPS, RECALL_STEPS, _SIZES = 10, 101, 4
@@ -47,7 +47,7 @@ class Curves:
 
 
 def load_evaluator() -> Any:
-    return require("faster_coco_eval", "Scoring", "Install it with: pip install 'yolo_trt_ros[evaluate]'")
+    return require_extra("faster_coco_eval", "Scoring", "evaluate")
 
 
 def average_precision(frames: Sequence[ScoredFrame], class_count: int, progress: Progress) -> Curves:

@@ -76,17 +76,18 @@ def match_classes(labels: Sequence[str], wanted: Sequence[int] | None, truth: Gr
         )
     else:
         raise UserError(
-            f"The model has {len(labels)} classes without names, "
-            f"and {truth.origin} has {len(names)} with names, "
-            "so they cannot be matched. Give the model's names with --labels."
+            f"The model has {len(labels)} classes without names, and {truth.origin} has {len(names)} with "
+            "names, so they cannot be matched. Give the model's names with --labels."
         )
 
-    id_of = {index: category for category, index in zip(ids, model_of, strict=True) if index != UNSCORED}
+    used = {category for frame in truth.frames for category in frame.categories}
+    # Of categories with one name, the last wins, so those that have boxes go last.
+    pairs = sorted(zip(ids, model_of, strict=True), key=lambda pair: pair[0] in used)
+    id_of = {index: category for category, index in pairs if index != UNSCORED}
     if not id_of:
         raise UserError(
-            f"No class of the model ({', '.join(labels[:5])}, "
-            f"...) is in {truth.origin} ({', '.join(names[:5])}, "
-            "...). Give the same names with --labels or --ground-truth-labels."
+            f"No class of the model ({', '.join(labels[:5])}, ...) is in {truth.origin} "
+            f"({', '.join(names[:5])}, ...). Give the same names with --labels."
         )
     if truth.by_index:
         id_of = {index: index for index in range(len(labels))}
@@ -100,7 +101,6 @@ def match_classes(labels: Sequence[str], wanted: Sequence[int] | None, truth: Gr
         places.get(index if index in places else twins.get(label, UNSCORED), UNSCORED)
         for index, label in enumerate(labels)
     ]
-    used = {category for frame in truth.frames for category in frame.categories}
     return ClassMatch(
         [labels[index] if truth.by_index or numbered else truth.names[id_of[index]] for index in scored],
         [id_of[index] for index in scored],

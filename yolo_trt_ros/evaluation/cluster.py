@@ -6,11 +6,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from yolo_trt_ros.errors import UserError, require
+from yolo_trt_ros.errors import UserError
 from yolo_trt_ros.evaluation.detecting import detect_source, open_detector
 from yolo_trt_ros.evaluation.request import Request
 from yolo_trt_ros.evaluation.resume import FILE_SETTINGS
 from yolo_trt_ros.evaluation.run import Run
+from yolo_trt_ros.extras import require_extra
 from yolo_trt_ros.progress import Progress
 from yolo_trt_ros.sources import Source, open_source
 
@@ -24,7 +25,7 @@ def detect_on_cluster(
     request: Request, sources: Sequence[Source], progress: Progress
 ) -> Iterator[tuple[Source, Run]]:
     """Runs as they finish. A dead worker's task goes to another; a failed task does not stop the rest."""
-    distributed = require("distributed", "--cluster", "Install it with: pip install 'yolo_trt_ros[cluster]'")
+    distributed = require_extra("distributed", "--cluster", "cluster")
     try:
         client = distributed.Client(request.cluster, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
@@ -58,9 +59,8 @@ def detect_on_cluster(
     if failures:
         raise UserError(
             f"{len(failures)} of {len(sources)} sources failed on the cluster. "
-            "Each worker needs this package, "
-            "and the files at the same paths. The same command does only what is "
-            f"left.{''.join(failures[:10])}"
+            "Each worker needs this package, and the files at the same paths. "
+            f"The same command does only what is left.{''.join(failures[:10])}"
         )
 
 

@@ -4,17 +4,16 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from yolo_trt_ros.backends.cuda import has_nvidia_gpu
+from yolo_trt_ros.building.named import engine_given_as_model
 from yolo_trt_ros.detections import Detections
 from yolo_trt_ros.detector import Detector
 from yolo_trt_ros.evaluation.request import SCORING_MAX_DETECTIONS, SCORING_NMS_THRESHOLD, Request
 from yolo_trt_ros.evaluation.run import NO_TRACK, Notes, Run, RunBuilder
-from yolo_trt_ros.formats.content import is_engine, read_start
 from yolo_trt_ros.frame import Frame
 from yolo_trt_ros.progress import Progress, ignore_progress
 from yolo_trt_ros.settings import MAX_BATCH, MAX_DETECTIONS, Settings
@@ -51,8 +50,7 @@ def _gains_from_a_batch(settings: Settings) -> bool:
     """A batch is no faster on a CPU, and an engine that the user has built keeps its own."""
     if settings.backend == "cpu" or settings.engine or not settings.build_if_missing or not has_nvidia_gpu():
         return False
-    model = Path(settings.model).expanduser()
-    return not (model.is_file() and is_engine(read_start(model, "model")))
+    return not engine_given_as_model(settings)
 
 
 def wanted_classes(detector: Detector) -> list[int] | None:

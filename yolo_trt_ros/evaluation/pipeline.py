@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from yolo_trt_ros.errors import SettingError, UserError, require
+from yolo_trt_ros.errors import SettingError, UserError
 from yolo_trt_ros.evaluation import folder
 from yolo_trt_ros.evaluation.average_precision import average_precision, load_evaluator
 from yolo_trt_ros.evaluation.baseline import compare, load_baseline
@@ -22,7 +22,9 @@ from yolo_trt_ros.evaluation.run import Run, save_runs
 from yolo_trt_ros.evaluation.scoring import score
 from yolo_trt_ros.evaluation.tally import Tally
 from yolo_trt_ros.evaluation.truth import GroundTruth, load_ground_truth
+from yolo_trt_ros.extras import require_extra
 from yolo_trt_ros.progress import Progress, ignore_progress
+from yolo_trt_ros.settings import Settings
 from yolo_trt_ros.sources import Source, expand_sources, open_source
 
 logger = logging.getLogger(__name__)
@@ -34,6 +36,8 @@ def evaluate(request: Request, progress: Progress = ignore_progress) -> Results:
     progress("Opening the sources", None)
     paths = {path.resolve(): path for one in request.sources for path in expand_sources(one, folder.BAG)}
     sources = [open_source(path, request.topic) for path in paths.values()]
+    if request.topic and not any(source.topic for source in sources):
+        raise SettingError(f"--topic is for bags, and {sources[0].path} is not one. Leave it out.")
     truth = None
     if request.ground_truth:
         truth = load_ground_truth(
@@ -71,6 +75,14 @@ def evaluate(request: Request, progress: Progress = ignore_progress) -> Results:
 def _check(request: Request) -> None:
     if request.working_threshold is not None and not 0 <= request.working_threshold <= 1:
         raise SettingError(f"--working-threshold must be from 0 to 1, not {request.working_threshold}.")
+    lowest = Settings.from_mapping(request.settings).confidence_threshold
+    if "confidence_threshold" in request.settings and request.thresholds[1] < lowest:
+        raise SettingError(
+            f"--working-threshold is below --confidence-threshold {lowest:g}, under which no box is kept. "
+            "Raise the one or lower the other."
+        )
+    if request.detections_topic and not request.detections:
+        raise SettingError("--detections-topic picks a topic of the --detections bag. Give that too.")
     if request.detections:
         unused = [name for name in request.settings if name not in ("labels", "confidence_threshold")]
         unused += [name for name in ("tracking", "cluster") if getattr(request, name)]
@@ -82,7 +94,7 @@ def _check(request: Request) -> None:
         load_evaluator()
     if request.output:
         for module in ("jinja2", "rosbags"):
-            require(module, "--output", "Install it with: pip install 'yolo_trt_ros[evaluate]'")
+            require_extra(module, "--output", "evaluate")
         inputs = [*request.sources, request.ground_truth, request.detections]
         folder.check_output(request.output, request.overwrite, inputs)
 

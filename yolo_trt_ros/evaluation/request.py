@@ -43,6 +43,6 @@ class Request:
         if "confidence_threshold" in self.settings:
             if working is None:
                 working = max(chosen, usual) if self.ground_truth else chosen
-            return min(chosen, working), working
+            return chosen, working
         working = usual if working is None else working
         return min(SCORING_CONFIDENCE, working) if self.ground_truth else working, working

@@ -24,13 +24,12 @@ class KeptRuns:
     def __init__(self, request: Request) -> None:
         self._folder = request.output and request.output / ".unfinished"
         settings = Settings.from_mapping(request.settings)
-        files = [
-            Path(name).expanduser()
-            for name in (settings.model, settings.labels, settings.calibration)
-            if name
-        ]
+        names = (settings.model, settings.labels, settings.calibration)
+        files = [Path(name).expanduser() for name in names if name]
         if files[0].is_file():
             files += formats.locate(settings).paths
+        # Looked at for each source, since the first one may be what builds it.
+        self._engine = [Path(settings.engine).expanduser()] if settings.engine else []
         self._job = [
             {name: value for name, value in vars(settings).items() if name not in _NO_EFFECT},
             [request.thresholds, bool(request.ground_truth), request.tracking],
@@ -52,7 +51,8 @@ class KeptRuns:
             shutil.rmtree(self._folder, ignore_errors=True)
 
     def _name(self, source: Source) -> str:
-        identity = json.dumps([self._job, str(source.path), source.topic, _states(source.files)])
+        states = _states([*self._engine, *source.files])
+        identity = json.dumps([self._job, str(source.path), source.topic, states])
         return f"{hashlib.sha256(identity.encode()).hexdigest()[:32]}.npz"
 
 

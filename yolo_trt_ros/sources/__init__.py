@@ -9,6 +9,7 @@ from pathlib import Path
 
 from yolo_trt_ros.errors import UserError
 from yolo_trt_ros.images import IMAGE_SUFFIXES
+from yolo_trt_ros.sources.dataset import Dataset, is_dataset
 from yolo_trt_ros.sources.decoding import decode_in_order
 from yolo_trt_ros.sources.layout import bag_files, find_bags, is_one_bag
 from yolo_trt_ros.sources.pictures import open_folder, open_image, open_list
@@ -47,8 +48,10 @@ def open_source(path: str | Path, topic: str | None = None) -> Source:
 
 
 def expand_sources(path: str | Path, ignored_folder: str = "") -> list[Path]:
-    """The bags in a folder of bags, but for those in subfolders of that name; else the path itself."""
+    """A dataset's validation images, the bags in a folder but for those in `ignored_folder`, or the path."""
     path = _existing(path)
+    if is_dataset(path):
+        return Dataset(path).validation_images()
     bags = find_bags(path) if path.is_dir() else []
     return [bag for bag in bags if ignored_folder not in bag.relative_to(path).parts] or [path]
 

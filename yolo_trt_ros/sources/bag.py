@@ -12,11 +12,12 @@ from typing import Any
 
 import yaml
 
-from yolo_trt_ros.errors import UserError, require
+from yolo_trt_ros.errors import UserError
+from yolo_trt_ros.extras import require_extra
 from yolo_trt_ros.options import suggest
 from yolo_trt_ros.sources.layout import bag_files
 
-require("rosbags", "Reading a bag", "Install it with: pip install 'yolo_trt_ros[evaluate]'")
+require_extra("rosbags", "Reading a bag", "evaluate")
 
 from rosbags import rosbag1, rosbag2  # noqa: E402
 

@@ -9,7 +9,7 @@ from yolo_trt_ros.errors import FrameError
 from yolo_trt_ros.frame import Frame
 from yolo_trt_ros.images import as_mosaic, decode_image
 from yolo_trt_ros.sources.bag import Bag
-from yolo_trt_ros.sources.message_types import COMPRESSED_IMAGE, IMAGE, parse, stamp_of
+from yolo_trt_ros.sources.message_types import COMPRESSED_IMAGE, IMAGE, parse, stamp_of, standard_types
 from yolo_trt_ros.sources.source import Decoder, Sample, Source, stamp_name
 
 
@@ -25,6 +25,7 @@ class BagSource(Source):
         super().__init__(path, self.bag.count(topic), topic)
         self.files = self.bag.files
         self.warnings = self.bag.warnings
+        standard_types().get_msgdef(self.type)  # Makes the parser now, so that no frame waits for it.
 
     def __iter__(self) -> Iterator[Sample]:
         return self._samples(None, decode_image)

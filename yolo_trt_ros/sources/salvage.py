@@ -16,6 +16,8 @@ from typing import BinaryIO, NamedTuple
 
 import lz4.frame
 
+from yolo_trt_ros.sources.source import NANOSECONDS
+
 if sys.version_info >= (3, 14):
     from compression import zstd
 else:
@@ -166,7 +168,7 @@ def _scan_ros1(file: BinaryIO, damaged: Damaged) -> Iterator[Message]:
             channels[header[b"conn"]] = Channel(header[b"topic"].decode(), message_type, definition, True)
         elif header[b"op"] == _ROS1_MESSAGE and header[b"conn"] in channels:
             seconds, nanoseconds = struct.unpack("<II", header[b"time"])
-            yield channels[header[b"conn"]], seconds * 10**9 + nanoseconds, data
+            yield channels[header[b"conn"]], seconds * NANOSECONDS + nanoseconds, data
     damaged()
 
 

@@ -6,7 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from yolo_trt_ros.errors import UserError, require
+from yolo_trt_ros.errors import UserError
+from yolo_trt_ros.extras import require_extra
 from yolo_trt_ros.frame import Frame
 from yolo_trt_ros.sources.source import NANOSECONDS, NOMINAL_FRAME_RATE, Sample, Source, position_name
 
@@ -38,9 +39,7 @@ class VideoSource(Source):
 
     @contextmanager
     def _capture(self) -> Iterator[tuple[Any, Any]]:
-        cv2 = require(
-            "cv2", "Reading a video", "Install python3-opencv with apt, or opencv-python-headless with pip."
-        )
+        cv2: Any = require_extra("cv2", "Reading a video", "video")
         capture = cv2.VideoCapture(str(self.path.resolve()))
         try:
             if not capture.isOpened():

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from yolo_trt_ros import extents
 from yolo_trt_ros.detections import Detections
-from yolo_trt_ros.errors import require
 from yolo_trt_ros.extents import Extents
+from yolo_trt_ros.extras import require_extra
 from yolo_trt_ros.tracking.tracks import Tracks, centers_of, sizes_of
 
 # The detector should run at this, or at the user's threshold if that is lower.
@@ -35,8 +35,7 @@ class Tracker:
     """Follows the objects of one camera. Ids count from 1 and are never given twice, even after a reset."""
 
     def __init__(self) -> None:
-        remedy = "Install it with `pip install scipy` or `apt install python3-scipy`."
-        self._solve = require("scipy.optimize", "Tracking", remedy).linear_sum_assignment
+        self._solve = require_extra("scipy.optimize", "Tracking", "tracking").linear_sum_assignment
         self._next_id = 1
         self.reset()
 

@@ -1,14 +1,15 @@
-"""Ground truth: COCO JSON, a folder of YOLO text labels, or a Detection2DArray topic."""
+"""Ground truth: COCO JSON, YOLO text labels, or a Detection2DArray topic."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
-from yolo_trt_ros.errors import UserError
+from yolo_trt_ros.errors import SettingError, UserError
 from yolo_trt_ros.evaluation.truth.coco import read_coco
 from yolo_trt_ros.evaluation.truth.labelled import GroundTruth, Labelled
-from yolo_trt_ros.evaluation.truth.yolo import read_yolo
+from yolo_trt_ros.evaluation.truth.yolo import label_files, read_dataset, read_yolo
 from yolo_trt_ros.formats.labels import read_labels
 from yolo_trt_ros.sources import Source, is_bag
+from yolo_trt_ros.sources.dataset import is_dataset
 
 __all__ = ["GroundTruth", "Labelled", "load_ground_truth"]
 
@@ -19,23 +20,38 @@ def load_ground_truth(
     """`where` is a path, or a topic of the sources. `labels` names classes that are given as indices."""
     path = Path(where).expanduser()
     names = read_labels(labels) if labels else ()
-    if is_bag(path) or names_a_topic(where, sources):
+    if topic and not is_bag(path):
+        raise SettingError(f"--ground-truth-topic picks a topic of a bag, and {where} is none. Leave it out.")
+    if is_bag(path) or _names_a_topic(path, sources):
         from yolo_trt_ros.evaluation.truth.topic import read_topic
 
         truth = read_topic(where, topic, sources, "--ground-truth", names)
-    elif path.is_dir():
-        truth = read_yolo(path, names)
-    elif path.exists():
-        truth = read_coco(path)
-    else:
+    elif not path.exists():
         raise UserError(f"--ground-truth: {path} does not exist. Check the path.")
+    elif is_dataset(path):
+        truth = read_dataset(path, sources, names)
+    elif path.is_dir() and (files := label_files(path)):
+        truth = read_yolo(path, files, names)
+    elif names:
+        raise SettingError(
+            f"--ground-truth-labels is for YOLO labels and topics, and {path} is neither. Leave it out."
+        )
+    else:
+        truth = read_coco(_only_json_in(path) if path.is_dir() else path)
     if not any(len(frame.xyxy) for frame in truth.frames):
         raise UserError(f"--ground-truth: {where} holds no box. Give labels with at least one.")
     return truth
 
 
-def names_a_topic(where: str | Path, sources: Sequence[Source]) -> bool:
-    path = Path(where).expanduser()
-    if not all(source.topic for source in sources):
-        return False
-    return not path.exists() and not path.suffix
+def _names_a_topic(path: Path, sources: Sequence[Source]) -> bool:
+    return all(source.topic for source in sources) and not path.exists() and not path.suffix
+
+
+def _only_json_in(folder: Path) -> Path:
+    files = list(folder.glob("[!.]*.json"))
+    if len(files) != 1:
+        raise UserError(
+            f"--ground-truth: {folder} holds no .txt labels, and {len(files)} JSON files. "
+            "Give a folder of YOLO labels, or a COCO JSON file."
+        )
+    return files[0]

@@ -16,7 +16,7 @@ def read_coco(path: Path) -> GroundTruth:
     try:
         # Outlines are most of a file, and are not needed.
         document = json.loads(path.read_bytes(), object_hook=_without_outline)
-    except (ValueError, RecursionError) as error:
+    except (ValueError, TypeError, RecursionError) as error:
         raise UserError(f"{path} is not valid JSON ({error}). {_REMEDY}") from error
     if not isinstance(document, dict):
         raise UserError(f"{path} is a list, as detection results are, and not annotations. {_REMEDY}")
@@ -29,30 +29,55 @@ def read_coco(path: Path) -> GroundTruth:
 
 
 def _without_outline(entry: dict[str, Any]) -> dict[str, Any]:
-    entry.pop("segmentation", None)
+    outline = entry.pop("segmentation", None)
+    if outline and isinstance(outline, list) and not entry.get("bbox"):
+        points = np.hstack(outline).astype(np.float64).reshape(-1, 2)
+        entry["bbox"] = [*points.min(axis=0), *np.ptp(points, axis=0)]
     return entry
 
 
+def _categories(document: dict[str, Any]) -> tuple[dict[str, int], dict[int, str]]:
+    """A number for each id as text, which is the id itself if all are numbers; and the numbers' names."""
+    categories = {_key(category["id"]): category for category in document["categories"]}
+    try:
+        numbers = {key: int(category["id"]) for key, category in categories.items()}
+    except ValueError:
+        numbers = {key: number for number, key in enumerate(categories, 1)}
+    # Roboflow lists the classes' common parent first, which is no class.
+    used = {_key(annotation["category_id"]) for annotation in document["annotations"]}
+    parents = {one.get("supercategory") for key, one in categories.items() if key != "0"}
+    if "0" in categories and "0" not in used and categories["0"]["name"] in parents:
+        del categories["0"], numbers["0"]
+    return numbers, {numbers[key]: str(category["name"]).strip() for key, category in categories.items()}
+
+
+def _key(identity: Any) -> str:
+    """An id is the same whether it is written 7, 7.0 or "7"."""
+    return str(int(identity) if isinstance(identity, float) and identity.is_integer() else identity).strip()
+
+
 def _read(path: Path, document: dict[str, Any]) -> GroundTruth:
-    names = {int(category["id"]): str(category["name"]).strip() for category in document["categories"]}
-    by_image: dict[str, list[dict[str, Any]]] = {str(image["id"]): [] for image in document["images"]}
+    numbers, names = _categories(document)
+    by_image: dict[str, list[dict[str, Any]]] = {_key(image["id"]): [] for image in document["images"]}
     if len(by_image) < len(document["images"]):
         raise ValueError("two of its images have the same id")
     orphans = 0
     for annotation in document["annotations"]:
-        if int(annotation["category_id"]) not in names:
+        if _key(annotation["category_id"]) not in numbers:
             raise ValueError(f"an annotation has category {annotation['category_id']}, which is not listed")
-        if (annotations := by_image.get(str(annotation["image_id"]))) is None:
+        if (annotations := by_image.get(_key(annotation["image_id"]))) is None:
             orphans += 1
         else:
             annotations.append(annotation)
-    frames = [_labelled(image, by_image[str(image["id"])]) for image in document["images"]]
+    frames = [_labelled(image, by_image[_key(image["id"])], numbers) for image in document["images"]]
     warnings = [f"{orphans} annotations in {path} are of images that it does not list."] if orphans else []
     return GroundTruth(str(path), frames, names, warnings=warnings)
 
 
-def _labelled(image: dict[str, Any], annotations: list[dict[str, Any]]) -> Labelled:
-    name = str(image["file_name"]).strip()
+def _labelled(image: dict[str, Any], annotations: list[dict[str, Any]], numbers: dict[str, int]) -> Labelled:
+    name = str(image.get("file_name") or image.get("coco_url") or "").strip()  # LVIS has only the latter.
+    if not name:
+        raise KeyError("file_name")
     if not all(len(one["bbox"]) == 4 for one in annotations):
         raise ValueError(f"a bbox of {name} is not [x, y, width, height]")
     boxes = np.array([one["bbox"] for one in annotations], np.float64).reshape(-1, 4)
@@ -63,7 +88,7 @@ def _labelled(image: dict[str, Any], annotations: list[dict[str, Any]]) -> Label
     return Labelled(
         name,
         np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]]),
-        [int(one["category_id"]) for one in annotations],
+        [numbers[_key(one["category_id"])] for one in annotations],
         crowd=np.array([int(one.get("iscrowd") or 0) for one in annotations], bool),
         areas=np.where(areas > 0, areas, boxes[:, 2] * boxes[:, 3]),
         size=size if all(size) else None,

@@ -29,7 +29,6 @@ def read_topic(
         places: list[tuple[Bag, str | None]] = [(Bag(path), None)]
     elif not path.exists() and all(source.topic for source in sources):
         places, topic = [(Bag(source.path), str(source.path)) for source in sources], str(where)
-        option = f"{option} (nor is there such a file)"
     else:
         raise UserError(
             f"{option}: {path} is not a bag. Give a bag, or a Detection2DArray topic of the source."
@@ -40,7 +39,13 @@ def read_topic(
     warnings = []
     for bag, source in places:
         flag = f"{option}-topic" if source is None else option
-        frames += reader.read(bag, bag.pick_topic((DETECTIONS,), topic, "Detection2DArray", flag), source)
+        try:
+            picked = bag.pick_topic((DETECTIONS,), topic, "Detection2DArray", flag)
+        except UserError as error:
+            if source is None:
+                raise
+            raise UserError(f"{option}: there is no file or folder {where}, and {error}") from error
+        frames += reader.read(bag, picked, source)
         warnings += bag.warnings
     return GroundTruth(
         str(where), frames, reader.names, by_stamp=True, names_are_complete=bool(names), warnings=warnings
@@ -88,8 +93,7 @@ class _Reader:
         if broken:
             bag.warnings.append(
                 f"{broken} messages on {topic} in {bag.path} were left out: they cannot be parsed, "
-                "or have a box "
-                "without a class or a size."
+                "or have a box without a class or a size."
             )
 
     def _row(self, detection: Any) -> tuple[float, ...]:

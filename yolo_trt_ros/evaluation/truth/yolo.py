@@ -1,64 +1,107 @@
 """A folder of YOLO text labels: a file for each frame, a line for each object."""
 
+import logging
+import os
 import re
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from yolo_trt_ros.errors import UserError
 from yolo_trt_ros.evaluation.truth.labelled import GroundTruth, Labelled
-from yolo_trt_ros.formats.labels import MAX_CLASSES, read_labels
+from yolo_trt_ros.formats.labels import MAX_CLASSES, Names, read_labels
+from yolo_trt_ros.sources import Source
+from yolo_trt_ros.sources.dataset import Dataset, is_dataset, label_twin
 from yolo_trt_ros.sources.layout import natural_order
+
+logger = logging.getLogger(__name__)
 
 _NAME_FILES = re.compile(r".*\.names|(classes|labels)\.txt|data(set)?\.ya?ml|_darknet\.labels", re.IGNORECASE)
 _OTHER_TEXT = re.compile(r"\..*|(readme|licen[cs]e).*|(train|val|valid|test)\.txt", re.IGNORECASE)
+# Folders whose dataset has its class names one level up.
+_PARTS_OF_A_DATASET = re.compile(r"obj.*|(train|val|valid|validation|test)\d*", re.IGNORECASE)
 # Boxes may reach somewhat past the frame's edge.
 _LOWEST, _HIGHEST = -0.5, 1.5
 
 
-def read_yolo(folder: Path, names: tuple[str, ...]) -> GroundTruth:
-    files = [
+def label_files(folder: Path) -> list[Path]:
+    return [
         file
         for file in folder.rglob("*.[tT][xX][tT]")
         if not _NAME_FILES.fullmatch(file.name) and not _OTHER_TEXT.fullmatch(file.name)
     ]
+
+
+def read_yolo(folder: Path, files: Sequence[Path], names: Names) -> GroundTruth:
+    """Without `names`, they are looked for in and above the folder."""
+    description = None if names else _names_near(folder)
+    if description:
+        logger.info("The labels' class names are from %s.", description)
+    elif not names:
+        logger.info("No class names were found for %s, so its indices are taken for the model's.", folder)
+    return _read(str(folder), folder, files, names, description)
+
+
+def read_dataset(path: Path, sources: Sequence[Source], names: Names) -> GroundTruth:
+    """The labels of the sources' images, where Ultralytics looks for them."""
+    twins = (label_twin(image.with_suffix(".txt")) for source in sources for image in source.files)
+    files = [file for file in dict.fromkeys(twins) if file.is_file()]
     if not files:
         raise UserError(
-            f"--ground-truth: {folder} holds no .txt labels. Give a folder of YOLO labels, "
-            "or a COCO JSON file."
+            f"{path}: no image of {sources[0].path} has a .txt file beside it, or under labels/ for images/. "
+            f"Give the folder of labels as --ground-truth, and {path} as --ground-truth-labels."
         )
-    frames = [_read_file(file, folder) for file in sorted(files, key=natural_order)]
-    names = names or _names_near(folder)
+    return _read(str(path), Path(os.path.commonpath([file.parent for file in files])), files, names, path)
+
+
+def _read(
+    origin: str, folder: Path, files: Sequence[Path], names: Names, description: Path | None
+) -> GroundTruth:
+    names = names or (read_labels(description) if description else ())
+    keypoints = bool(description and is_dataset(description) and Dataset(description).has_keypoints)
+    frames = [_read_file(file, folder, keypoints) for file in sorted(files, key=natural_order)]
     seen = sorted({index for frame in frames for index in frame.categories})
     # A class past the end of the names keeps its index, and is reported as unmatched.
     table = {index: str(index) for index in seen} | dict(enumerate(names))
-    return GroundTruth(str(folder), frames, table, by_index=not names, relative=True)
+    return GroundTruth(origin, frames, table, by_index=not names, relative=True)
 
 
-def _names_near(folder: Path) -> tuple[str, ...]:
-    """In the folder, or in the dataset's own above it, as in dataset/labels/val."""
+def _names_near(folder: Path) -> Path | None:
+    """The file of class names in the folder, or in the dataset's own above it, as for dataset/labels/val."""
     folder = folder.resolve()
-    levels = (
-        3
-        if "labels" in (part.lower() for part in folder.parts[-2:])
-        else 2
-        if folder.name.startswith("obj")
-        else 1
-    )
+    if "labels" in (part.lower() for part in folder.parts[-2:]):
+        levels = 3
+    else:
+        levels = 2 if _PARTS_OF_A_DATASET.fullmatch(folder.name) else 1
     for place in [folder, *folder.parents][:levels]:
-        files = sorted(file for file in place.iterdir() if _NAME_FILES.fullmatch(file.name))
-        found = {read_labels(file) for file in files}
-        if len(found) > 1:
+        entries = sorted(place.iterdir())
+        files = [file for file in entries if _NAME_FILES.fullmatch(file.name)] or [
+            file for file in entries if is_dataset(file) and _describes(file, folder)
+        ]
+        if len({read_labels(file) for file in files}) > 1:
             raise UserError(
                 f"{' and '.join(map(str, files))} name the classes differently. "
                 "Choose with --ground-truth-labels."
             )
-        if found:
-            return found.pop()
-    return ()
+        if files:
+            return files[0]
+    return None
 
 
-def _read_file(file: Path, folder: Path) -> Labelled:
+def _describes(file: Path, labels: Path) -> bool:
+    """Whether a YAML file of any name is that of the dataset with these labels."""
+    with suppress(UserError, OSError):
+        dataset = Dataset(file)
+        places = [place for split in ("train", "val", "test") for place in dataset.images(split)]
+        own = [label_twin(place.parent if place.is_file() else place).resolve() for place in places]
+        if any(one.is_relative_to(labels) or labels.is_relative_to(one) for one in own):
+            return bool(read_labels(file))
+    return False
+
+
+def _read_file(file: Path, folder: Path, keypoints: bool) -> Labelled:
     try:
         lines = file.read_text("utf-8-sig").splitlines()
     except UnicodeError as error:
@@ -68,7 +111,7 @@ def _read_file(file: Path, folder: Path) -> Labelled:
         if fields := line.partition("#")[0].split():
             try:
                 index, *values = map(float, fields)
-                boxes.append(_box(values))
+                boxes.append(_box(values[:4] if keypoints else values))
                 if not (index.is_integer() and 0 <= index < MAX_CLASSES):
                     raise ValueError("the class is not an index")
             except ValueError as error:
