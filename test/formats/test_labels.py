@@ -34,6 +34,16 @@ def names_in(folder, content, file="labels.txt", **head):
         ("a.txt", "1: cat\n3: no\n2: traffic light\n"),
         ("a.txt", "nc: 3\nnames: [cat, traffic light, no]\n"),
         ("a.yaml", "path: ../x  # here\nnames:\n  0: cat\n  2: no\n  1: 'traffic light'\ndownload: |\n  x\n"),
+        (
+            "label_map.pbtxt",
+            "# Ours\r\nitem {\r\n  id: 1\r\n  name: 'cat'\r\n}\r\nitem { id: 3 name: 'no' }\r\n"
+            'item {\r\n  name: "/m/015qff"\r\n  id: 2\r\n  display_name: "traffic light"\r\n}\r\n',
+        ),
+        (
+            "labelmap.prototxt",
+            'item { name: "none_of_the_above" label: 0 display_name: "background" }\n'
+            + "".join(f'item {{ name: "{name}" label: {at} }}\n' for at, name in enumerate(NAMES, 1)),
+        ),
         ("a.YML", "- cat\n- traffic light\n- no\n"),
         ("config.json", '{\n\t"id2label": {"0": "cat", "1": "traffic light", "2": "no"}}'),
     ],
@@ -79,6 +89,7 @@ def test_a_background_entry_is_optional(text, background, expected, tmp_path):
         ("a.txt", "<!DOCTYPE html>\n<html>\n</html>", "web page"),
         ("a.txt", "0 a\n999999999 b", "the limit is"),
         pytest.param("a.txt", "a\n" * 2**20, "over 1 MiB", id="large"),
+        ("a.pbtxt", "item { id: 1 }", "names is empty"),
         ("a.yaml", "nc: 3", "no list of `names`"),
         ("a.yaml", "names: [a, b", "not valid YAML"),
         ("a.yaml", "names: [a, [b], c]", "not text"),

@@ -59,6 +59,7 @@ def test_failed_downloads_are_named(setting, content, message, cfg):
     ("name", "content", "message"),
     [
         ("a.onnx", b"\xff\xd8\xff\xe0", "no known format"),
+        ("a.cfg", CFG.encode("utf-16"), "Save it as UTF-8"),
         ("a.weights", bytes(20), "holds weights but no network"),
         ("a.engine", ENGINE_MAGIC + bytes(20), "only the tensorrt backend"),
         ("a.plan", b"ftrt" + bytes(20), "only the tensorrt backend"),

@@ -15,6 +15,7 @@ _NOT_THE_FILE = {
     rb"<(!doctype\s+html|html|head|\?xml|!--)": (
         "is a web page (HTML), not the file itself. Download it again, from its raw or direct link."
     ),
+    rb"(\xff\xfe[^\0]\0|\xfe\xff\0[^\0])": "is UTF-16, not UTF-8 text. Save it as UTF-8.",
     rb"\Z": "is empty. Copy or download it again.",
 }
 

@@ -24,6 +24,8 @@ _BUILT_IN = ("coco", "coco91")
 _BACKGROUND = re.compile(r"\?\?\?|_*background_*|unlabeled|n/a|none|no.object", re.IGNORECASE)
 _NUMBERED = re.compile(r"(\d{1,9})(?:\s*[:,]\s*|\s+)(.+)")
 _YAML = re.compile(r"^names[ \t]*:|\A(- |\{|\[[^]]*,)", re.MULTILINE)
+_ITEM = re.compile(r"^[ \t]*item[ \t]*(?::[ \t]*)?\{([^{}]*)", re.MULTILINE)
+_ITEM_FIELD = re.compile(r"""\b(id|label|name|display_name)[ \t]*:[ \t]*(\d{1,9}\b|"[^"\n]+"|'[^'\n]+')""")
 _OWN_SUFFIXES = (".names", ".txt", ".yaml", ".yml")
 _USUAL_FILES = re.compile(r".*\.names|(labels|labelmap|classes)\.txt|data\.yaml|config\.json", re.IGNORECASE)
 
@@ -55,7 +57,7 @@ def known_names(spec: ModelSpec, settings: Settings) -> Names:
 
 
 def read_labels(source: str | Path) -> Names:
-    """The names in a text or YAML file, or in one of the built-in lists."""
+    """The names in a text file, a YAML file or a label map, or in one of the built-in lists."""
     path = user_path(source)
     if source in _BUILT_IN and not path.is_file():
         return built_in(str(source))
@@ -66,6 +68,8 @@ def read_labels(source: str | Path) -> Names:
         text = path.read_text("utf-8-sig").replace("\N{NO-BREAK SPACE}", " ")
         if "\0" in text:
             raise UnicodeError
+        if items := _ITEM.findall(text):
+            return _from_label_map(items)
         is_yaml = path.suffix.lower() in (".yaml", ".yml", ".json") or _YAML.search(text.lstrip())
         return parse_names(text) if is_yaml else _from_lines(text)
     except UnicodeError as error:
@@ -112,6 +116,15 @@ def _from_lines(text: str) -> Names:
     if lines and len(indices) == len(lines) and min(indices) <= 1 and 2 * distinct > len(lines):
         return _by_index(numbered)
     return lines
+
+
+def _from_label_map(items: Iterable[str]) -> Names:
+    """The `item { ... }` blocks of TensorFlow's label_map.pbtxt and Caffe's labelmap.prototxt."""
+    names = {}
+    for item in items:
+        fields = {key: value.strip("\"'") for key, value in _ITEM_FIELD.findall(item)}
+        names[fields.get("id", fields.get("label"))] = fields.get("display_name", fields.get("name"))
+    return names_from(names)
 
 
 def _by_index(pairs: Iterable[tuple[int, str]]) -> Names:
