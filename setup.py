@@ -37,7 +37,7 @@ setup(
         "onnxruntime>=1.22",
         "pillow>=10.1",
         "protobuf>=4.25",
-        "pyyaml>=5.4",
+        "pyyaml>=6",
         "rich>=13",
         "safetensors>=0.4",
         "simplejpeg>=1.8",
