@@ -1,7 +1,5 @@
 """A TensorRT plan, loaded and bound to device memory."""
 
-import hashlib
-import logging
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +15,9 @@ from yolo_trt_ros.engine.tensorrt_api import (
     trt_logger,
 )
 from yolo_trt_ros.errors import GpuError, ModelError
-from yolo_trt_ros.files import atomic_write
-
-logger = logging.getLogger(__name__)
+from yolo_trt_ros.plugins.store import kernel_path, load_kernels, save_kernels
 
 _DTYPES = {"FLOAT": np.float32, "HALF": np.float16}
-_DIGEST_BYTES = 32
 
 
 class Network:
@@ -97,9 +92,7 @@ class _CompiledKernels:
     def __init__(
         self, trt: Any, device: Device, engine: Engine, loaded: Any, strategy: Any, cache: Path
     ) -> None:
-        key = hashlib.sha256(engine.plan)
-        key.update(f"{trt.__version__} {device.gpu}".encode())
-        self._path = cache / "kernels" / f"{key.hexdigest()[:32]}.rtx"
+        self._path = kernel_path(cache, engine.plan, f"{trt.__version__} {device.gpu}".encode())
         self.config = loaded.create_runtime_config()
         self.config.set_execution_context_allocation_strategy(strategy)
         # Otherwise a graph would capture the slow stand-ins that run until the real kernels are compiled.
@@ -107,20 +100,13 @@ class _CompiledKernels:
             trt.DynamicShapesKernelSpecializationStrategy.EAGER
         )
         self._cache = self.config.create_runtime_cache()
-        stored = self._path.read_bytes() if self._path.exists() else b""
-        digest, blob = stored[:_DIGEST_BYTES], memoryview(stored)[_DIGEST_BYTES:]
-        self._is_stored = hashlib.sha256(blob).digest() == digest and self._cache.deserialize(blob)
+        stored = load_kernels(self._path)
+        self._is_stored = stored is not None and self._cache.deserialize(stored)
         self.config.set_runtime_cache(self._cache)
 
     def save(self) -> None:
-        if self._is_stored:
-            return
-        blob = bytes(self._cache.serialize())
-        try:
-            with atomic_write(self._path) as file:
-                file.write(hashlib.sha256(blob).digest() + blob)
-        except OSError as error:
-            logger.warning("The next start will be slow too: %s. Set cache_dir to a writable folder.", error)
+        if not self._is_stored:
+            save_kernels(self._path, bytes(self._cache.serialize()))
 
 
 def _profiles_by_batch_size(engine: Any, input_name: str) -> dict[int, int]:

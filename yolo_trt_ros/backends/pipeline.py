@@ -76,9 +76,11 @@ class Pipeline:
         lane = self._lanes[self._lanes[0] in self._busy]
         stream = self._upload_stream if self._busy else self.stream
         frames, geometries = group_by_frame(views)
-        if lane.prepare(geometries, selection, stream) or lane is not self._controlling:
+        # Forgotten meanwhile, so that an error or Ctrl-C here cannot leave the kernels an old control block.
+        controlling, self._controlling = self._controlling, None
+        if lane.prepare(geometries, selection, stream) or lane is not controlling:
             self._device.upload_async(self._kernels.control.memory, lane.control_bytes, self.stream)
-            self._controlling = lane
+        self._controlling = lane
         self._uploader.upload(lane.transfers, frames, stream, flat_out)
         if self._busy:
             self.stream.wait_for_event(lane.uploaded.record(stream))

@@ -1,6 +1,5 @@
 """Compiles the kernels with nvcc, once for each GPU architecture."""
 
-import hashlib
 import logging
 import os
 import shutil
@@ -9,8 +8,8 @@ import tempfile
 from pathlib import Path
 
 from yolo_trt_ros.errors import GpuError
-from yolo_trt_ros.files import atomic_write
 from yolo_trt_ros.plugins import records
+from yolo_trt_ros.plugins.store import kernel_path, load_kernels, save_kernels
 
 logger = logging.getLogger(__name__)
 
@@ -31,12 +30,12 @@ def compile_kernels(compute_capability: tuple[int, int], cache: Path) -> bytes:
     options = [*_OPTIONS, "--gpu-architecture=sm_{}{}".format(*compute_capability)]
     source = records.header() + "".join(f'#include "{path.name}"\n' for path in sorted(_FOLDER.glob("*.cu")))
     parts = [*options, source, *(path.read_text() for path in sorted(_FOLDER.glob("*.cu*")))]
-    path = cache / "kernels" / f"{hashlib.sha256(''.join(parts).encode()).hexdigest()[:32]}.cubin"
-    if not path.exists():
+    path = kernel_path(cache, *(part.encode() for part in parts))
+    cubin = load_kernels(path)
+    if cubin is None:
         cubin = _run_nvcc(source, options)
-        with atomic_write(path) as file:
-            file.write(cubin)
-    return path.read_bytes()
+        save_kernels(path, cubin)
+    return cubin
 
 
 def _run_nvcc(source: str, options: list[str]) -> bytes:
