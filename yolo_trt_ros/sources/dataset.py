@@ -16,8 +16,9 @@ class Dataset:
     def __init__(self, path: Path) -> None:
         self.path = path
         try:
+            text = path.read_text("utf-8-sig").replace("\N{NO-BREAK SPACE}", " ")
             # The base loader keeps a folder called 2024 or "no" as it is written.
-            document = yaml.load(path.read_text("utf-8-sig").expandtabs(), yaml.BaseLoader)
+            document = yaml.load(text.expandtabs(), yaml.BaseLoader)
         except (yaml.YAMLError, UnicodeError, RecursionError) as error:
             cause = " ".join(str(error).split())
             raise UserError(f"{path} is not valid YAML in UTF-8 ({cause}). Correct it.") from error
