@@ -1,4 +1,4 @@
-"""Writing files so that a kill or a full disk leaves nothing half-written."""
+"""Paths as users type them, and writing so that a kill or a full disk leaves nothing half-written."""
 
 import os
 import uuid
@@ -6,6 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
+
+
+def user_path(text: str | Path) -> Path:
+    """With `~` expanded. A slip such as `~models/x` stays as it is, where `Path.expanduser` would raise."""
+    return Path(os.path.expanduser(text))
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from yolo_trt_ros.errors import SettingError
+from yolo_trt_ros.files import user_path
 from yolo_trt_ros.options import Record, option
 
 MODEL, OVERRIDE, LIVE, TILING = "model", "override", "live", "tiling"
@@ -160,4 +161,4 @@ class Settings(Record):
     @property
     def cache_path(self) -> Path:
         default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "yolo_trt_ros")
-        return Path(self.cache_dir or default).expanduser()
+        return user_path(self.cache_dir or default)

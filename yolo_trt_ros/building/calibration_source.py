@@ -14,7 +14,7 @@ from yolo_trt_ros.engine.origin import (
     software_digest,
 )
 from yolo_trt_ros.errors import FrameError, SettingError
-from yolo_trt_ros.formats.content import user_path
+from yolo_trt_ros.files import user_path
 from yolo_trt_ros.frame import Frame
 from yolo_trt_ros.progress import Progress
 from yolo_trt_ros.settings import Settings

@@ -17,7 +17,7 @@ from yolo_trt_ros.engine.file import EngineFile, UnusableEngine, is_engine_file,
 from yolo_trt_ros.engine.origin import Origin, Target, build_settings, model_digest, software_digest
 from yolo_trt_ros.engine.tensorrt_api import tensorrt_release
 from yolo_trt_ros.errors import ModelError, SettingError
-from yolo_trt_ros.formats.content import user_path
+from yolo_trt_ros.files import user_path
 from yolo_trt_ros.formats.labels import known_names
 from yolo_trt_ros.progress import Progress, ignore_progress
 from yolo_trt_ros.settings import Settings

@@ -20,8 +20,8 @@ from yolo_trt_ros.engine.origin import (
 )
 from yolo_trt_ros.engine.prebuilt import read_prebuilt
 from yolo_trt_ros.errors import ModelError, SettingError
-from yolo_trt_ros.files import atomic_write
-from yolo_trt_ros.formats.content import is_engine, read_start, user_path
+from yolo_trt_ros.files import atomic_write, user_path
+from yolo_trt_ros.formats.content import is_engine, read_start
 from yolo_trt_ros.formats.labels import known_names
 from yolo_trt_ros.formats.recipes import apply_overrides, warn_of_idle_overrides
 from yolo_trt_ros.progress import Progress, ignore_progress

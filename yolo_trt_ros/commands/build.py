@@ -5,7 +5,7 @@ import argparse
 from yolo_trt_ros.commands.arguments import add_settings
 from yolo_trt_ros.commands.model_argument import add_model_argument, settings_with_model
 from yolo_trt_ros.errors import SettingError
-from yolo_trt_ros.files import atomic_write
+from yolo_trt_ros.files import atomic_write, user_path
 from yolo_trt_ros.progress import terminal_progress
 from yolo_trt_ros.settings import MODEL, OVERRIDE, TILING
 
@@ -27,7 +27,6 @@ def run(arguments: argparse.Namespace) -> int:
     from yolo_trt_ros.building.calibration_source import calibration_path, table_path
     from yolo_trt_ros.building.engines import build_engine, require_free_path, require_writable
     from yolo_trt_ros.engine.file import read_engine
-    from yolo_trt_ros.formats.content import user_path
 
     settings = settings_with_model(arguments)
     plan, table = (name and user_path(name) for name in (arguments.save_plan, arguments.save_calibration))

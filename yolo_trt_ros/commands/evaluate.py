@@ -12,6 +12,7 @@ from yolo_trt_ros.commands.arguments import add_settings, given_settings
 from yolo_trt_ros.errors import SettingError
 from yolo_trt_ros.evaluation.folder import REPORT
 from yolo_trt_ros.evaluation.request import Request
+from yolo_trt_ros.files import user_path
 from yolo_trt_ros.progress import terminal_progress
 
 logger = logging.getLogger(__name__)
@@ -28,7 +29,7 @@ _NEED_GROUND_TRUTH = (
 
 
 def _path(text: str) -> Path:
-    return Path(text).expanduser()
+    return user_path(text)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

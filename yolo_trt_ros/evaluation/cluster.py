@@ -12,6 +12,7 @@ from yolo_trt_ros.evaluation.request import Request
 from yolo_trt_ros.evaluation.resume import FILE_SETTINGS
 from yolo_trt_ros.evaluation.run import Run
 from yolo_trt_ros.extras import require_extra
+from yolo_trt_ros.files import user_path
 from yolo_trt_ros.progress import Progress
 from yolo_trt_ros.sources import Source, open_source
 
@@ -67,7 +68,7 @@ def detect_on_cluster(
 def _with_absolute_paths(request: Request) -> Request:
     settings = dict(request.settings)
     for name in FILE_SETTINGS:
-        if settings.get(name) and (path := Path(settings[name]).expanduser()).exists():
+        if settings.get(name) and (path := user_path(settings[name])).exists():
             settings[name] = str(path.absolute())
     return replace(request, sources=(), settings=settings)
 

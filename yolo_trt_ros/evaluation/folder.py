@@ -8,6 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from yolo_trt_ros.errors import UserError
+from yolo_trt_ros.files import user_path
 
 METRICS = "metrics.json"
 REPORT = "report.html"
@@ -25,7 +26,7 @@ def check_output(folder: Path, overwrite: bool, inputs: Iterable[str | Path | No
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise UserError(f"--output: {nearest} is not a folder that can be written to. Give another.")
     taken = [folder / name for name in _RESULTS if os.path.lexists(folder / name)]
-    for path in (Path(one).expanduser() for one in inputs if one):
+    for path in (user_path(one) for one in inputs if one):
         if any(path.resolve().is_relative_to(result.resolve()) for result in taken):
             raise UserError(
                 f"--output: the results would replace {path}, which is an input. Give another folder."

@@ -11,6 +11,7 @@ from yolo_trt_ros import formats
 from yolo_trt_ros.errors import UserError
 from yolo_trt_ros.evaluation.request import Request
 from yolo_trt_ros.evaluation.run import Run, load_runs, save_runs
+from yolo_trt_ros.files import user_path
 from yolo_trt_ros.settings import Settings
 from yolo_trt_ros.sources import Source
 
@@ -25,11 +26,11 @@ class KeptRuns:
         self._folder = request.output and request.output / ".unfinished"
         settings = Settings.from_mapping(request.settings)
         names = (settings.model, settings.labels, settings.calibration)
-        files = [Path(name).expanduser() for name in names if name]
+        files = [user_path(name) for name in names if name]
         if files[0].is_file():
             files += formats.locate(settings).paths
         # Looked at for each source, since the first one may be what builds it.
-        self._engine = [Path(settings.engine).expanduser()] if settings.engine else []
+        self._engine = [user_path(settings.engine)] if settings.engine else []
         self._job = [
             {name: value for name, value in vars(settings).items() if name not in _NO_EFFECT},
             [request.thresholds, bool(request.ground_truth), request.tracking],

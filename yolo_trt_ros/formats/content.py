@@ -1,6 +1,5 @@
 """What a file is, told from its first bytes."""
 
-import os
 import re
 from pathlib import Path
 
@@ -18,11 +17,6 @@ _NOT_THE_FILE = {
     rb"(\xff\xfe[^\0]\0|\xfe\xff\0[^\0])": "is UTF-16, not UTF-8 text. Save it as UTF-8.",
     rb"\Z": "is empty. Copy or download it again.",
 }
-
-
-def user_path(text: str | Path) -> Path:
-    """With `~` expanded. A slip such as `~models/x` stays as it is, where `Path.expanduser` would raise."""
-    return Path(os.path.expanduser(text))
 
 
 def read_start(path: Path, setting: str) -> bytes:

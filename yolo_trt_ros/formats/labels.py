@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from yolo_trt_ros.errors import ModelError
-from yolo_trt_ros.formats.content import read_start, user_path
+from yolo_trt_ros.files import user_path
+from yolo_trt_ros.formats.content import read_start
 from yolo_trt_ros.formats.limits import check_file_size
 from yolo_trt_ros.formats.refusal import refusing
 from yolo_trt_ros.head import Head

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from yolo_trt_ros.errors import ModelError, SettingError
+from yolo_trt_ros.files import user_path
 from yolo_trt_ros.formats import heads
-from yolo_trt_ros.formats.content import user_path
 from yolo_trt_ros.formats.families import KIN, described_family, named_family, recipe_for
 from yolo_trt_ros.formats.labels import Names, names_beside, names_from, read_labels
 from yolo_trt_ros.formats.recipes import apply_overrides

@@ -6,9 +6,10 @@ from importlib import import_module
 from pathlib import Path
 
 from yolo_trt_ros.errors import ModelError, SettingError
+from yolo_trt_ros.files import user_path
 from yolo_trt_ros.formats import exports, zoo
 from yolo_trt_ros.formats.cfg import is_hex
-from yolo_trt_ros.formats.content import is_engine, read_start, user_path
+from yolo_trt_ros.formats.content import is_engine, read_start
 from yolo_trt_ros.options import suggest
 from yolo_trt_ros.progress import Progress, ignore_progress
 from yolo_trt_ros.settings import Settings

@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from yolo_trt_ros.errors import SettingError
+from yolo_trt_ros.files import user_path
 
 _PARAMETERS = "ros__parameters"
 
@@ -15,7 +16,7 @@ _PARAMETERS = "ros__parameters"
 def read_sections(path: str | Path) -> dict[str, dict[str, Any]]:
     """The parameters under each node name or pattern, which gets a leading slash."""
     try:
-        document = yaml.safe_load(Path(path).expanduser().read_text("utf-8-sig"))
+        document = yaml.safe_load(user_path(path).read_text("utf-8-sig"))
     except (OSError, UnicodeError, yaml.YAMLError, RecursionError) as error:
         raise SettingError(f"The params file {path} cannot be read: {error}") from error
     sections: dict[str, dict[str, Any]] = {}

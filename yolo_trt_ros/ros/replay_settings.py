@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from yolo_trt_ros.errors import SettingError
+from yolo_trt_ros.files import user_path
 from yolo_trt_ros.options import Record, option
 
 REPLAY = "replay"
@@ -46,4 +47,4 @@ class ReplaySettings(Record):
 
     @property
     def output_path(self) -> Path:
-        return Path(self.output or f"{Path(self.bag).resolve().stem}_detections").expanduser()
+        return user_path(self.output or f"{Path(self.bag).resolve().stem}_detections")

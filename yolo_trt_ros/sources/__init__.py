@@ -8,6 +8,7 @@ for sample, frame in decode_in_order(source):
 from pathlib import Path
 
 from yolo_trt_ros.errors import UserError
+from yolo_trt_ros.files import user_path
 from yolo_trt_ros.images import IMAGE_SUFFIXES
 from yolo_trt_ros.sources.dataset import Dataset, is_dataset
 from yolo_trt_ros.sources.decoding import decode_in_order
@@ -57,7 +58,7 @@ def expand_sources(path: str | Path, ignored_folder: str = "") -> list[Path]:
 
 
 def _existing(path: str | Path) -> Path:
-    path = Path(path).expanduser()
+    path = user_path(path)
     if not path.exists():
         raise UserError(f"{path} does not exist. Check the path.")
     return path.parent if path.name == "metadata.yaml" else path

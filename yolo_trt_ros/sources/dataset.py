@@ -6,6 +6,7 @@ from typing import Any
 import yaml
 
 from yolo_trt_ros.errors import UserError
+from yolo_trt_ros.files import user_path
 
 
 def is_dataset(path: Path) -> bool:
@@ -44,7 +45,7 @@ class Dataset:
         return places
 
     def _locate(self, entry: str) -> Path:
-        folder, root = self.path.parent, Path(str(self._fields.get("path") or "")).expanduser()
+        folder, root = self.path.parent, user_path(str(self._fields.get("path") or ""))
         entry = entry.strip().replace("\\", "/")
         # `path` is often that of the machine that trained, and Roboflow writes a `../` too many.
         places = (

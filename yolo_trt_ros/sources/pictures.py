@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from yolo_trt_ros.errors import UserError
+from yolo_trt_ros.files import user_path
 from yolo_trt_ros.images import IMAGE_SUFFIXES, list_images, read_image
 from yolo_trt_ros.sources.layout import find_bags, natural_order
 from yolo_trt_ros.sources.source import NANOSECONDS, NOMINAL_FRAME_RATE, Sample, Source
@@ -49,7 +50,7 @@ def open_list(path: Path) -> PictureSource:
     names = [line for line in lines if line and not line.startswith("#")]
     if not any(Path(name).suffix.lower() in IMAGE_SUFFIXES for name in names):
         raise UserError(f"{path} lists no image. Write the path of an image on each line.")
-    return PictureSource(path, {name: _locate(Path(name).expanduser(), path.parent) for name in names})
+    return PictureSource(path, {name: _locate(user_path(name), path.parent) for name in names})
 
 
 def _locate(file: Path, folder: Path) -> Path:

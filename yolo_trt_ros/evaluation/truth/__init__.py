@@ -7,6 +7,7 @@ from yolo_trt_ros.errors import SettingError, UserError
 from yolo_trt_ros.evaluation.truth.coco import read_coco
 from yolo_trt_ros.evaluation.truth.labelled import GroundTruth, Labelled
 from yolo_trt_ros.evaluation.truth.yolo import label_files, read_dataset, read_yolo
+from yolo_trt_ros.files import user_path
 from yolo_trt_ros.formats.labels import read_labels
 from yolo_trt_ros.sources import Source, is_bag
 from yolo_trt_ros.sources.dataset import is_dataset
@@ -18,7 +19,7 @@ def load_ground_truth(
     where: str | Path, topic: str | None, labels: str | None, sources: Sequence[Source]
 ) -> GroundTruth:
     """`where` is a path, or a topic of the sources. `labels` names classes that are given as indices."""
-    path = Path(where).expanduser()
+    path = user_path(where)
     names = read_labels(labels) if labels else ()
     if topic and not is_bag(path):
         raise SettingError(f"--ground-truth-topic picks a topic of a bag, and {where} is none. Leave it out.")

@@ -9,6 +9,7 @@ import numpy as np
 
 from yolo_trt_ros.errors import FrameError, UserError
 from yolo_trt_ros.evaluation.truth.labelled import GroundTruth, Labelled
+from yolo_trt_ros.files import user_path
 from yolo_trt_ros.sources import Source, is_bag
 from yolo_trt_ros.sources.bag import Bag
 from yolo_trt_ros.sources.message_types import DETECTIONS, LABEL_INFO, parse, stamp_of
@@ -24,7 +25,7 @@ def read_topic(
     use_label_info: bool = False,
 ) -> GroundTruth:
     """`where` is a bag, or a topic of each source. `names` turns class ids that are indices into names."""
-    path = Path(where).expanduser()
+    path = user_path(where)
     if is_bag(path):
         places: list[tuple[Bag, str | None]] = [(Bag(path), None)]
     elif not path.exists() and all(source.topic for source in sources):
