@@ -4,13 +4,12 @@ import subprocess
 import sys
 import zipfile
 from email import message_from_bytes
-from importlib.metadata import packages_distributions
+from importlib.metadata import PackageNotFoundError, distribution
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 from support.data import ROOT
 
 NAME = "yolo_trt_ros"
@@ -67,6 +66,16 @@ def imported_modules(path):
             yield node.module.partition(".")[0]
 
 
+def installed_modules(name):
+    try:
+        found = distribution(name)
+    except PackageNotFoundError:
+        return set()
+    # apt's packages list no files, and many wheels no top level.
+    listed = (found.read_text("top_level.txt") or "").split()
+    return {*listed, *(file.parts[0] for file in found.files or ())}
+
+
 def test_the_wheel_holds_every_file_of_the_package_and_no_other(wheel, tracked):
     assert under(NAME, wheel) == under(NAME, tracked)
     assert {Path(name).parts[0] for name in wheel if not name.startswith(f"{NAME}-")} == {NAME}
@@ -84,12 +93,8 @@ def test_pip_and_ros_see_one_version(metadata):
 
 def test_every_import_is_declared(metadata, tracked):
     requirements = [Requirement(line) for line in metadata.get_all("Requires-Dist")]
-    declared = {canonicalize_name(one.name) for one in requirements if '"test"' not in str(one.marker)}
-    from_pip = {
-        module
-        for module, names in packages_distributions().items()
-        if declared & {canonicalize_name(name) for name in names if name}
-    }
+    declared = {one.name for one in requirements if '"test"' not in str(one.marker)}
+    from_pip = {module for name in declared for module in installed_modules(name)}
     from_ros = {tag.text for tag in ElementTree.parse(ROOT / "package.xml").iter("exec_depend")}
     sources = [
         ROOT / name for name in under(NAME, tracked) | under("launch", tracked) if name.endswith(".py")
