@@ -56,6 +56,9 @@ def build_plan(
     _set_batch(builder, config, network.get_input(0), max_batch, is_rtx(trt))
     # Enough to run a head's branches side by side; more cost more in synchronisation than they gain.
     config.max_aux_streams = 2
+    if network.get_input(0).dtype == trt.float32:
+        # TF32 rounds as coarsely as FP16, which whoever asks for FP32 means to avoid.
+        config.clear_flag(trt.BuilderFlag.TF32)
     monitor = config.progress_monitor = _monitor(trt, progress)
     if is_rtx(trt) and compute_capability == TURING:
         # A default plan is for Ampere and later.

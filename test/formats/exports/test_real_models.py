@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from support.data import as_records, assert_gives_expected_boxes, assert_same_boxes, data_path, iou
 
@@ -12,14 +14,26 @@ from yolo_trt_ros.settings import Settings
     "name", ["yolov5n", "yolov5n-dynamic", "yolov8n", "yolo11n", "yolo26n", "yolox_nano"]
 )
 def test_expected_boxes(name, backend):
-    labels = "coco" if name == "yolox_nano" else None
-    # Two of its overlapping boxes score 0.282 and 0.274. FP16 swaps them, so NMS keeps the other.
-    precisions = {"fp32": 0.25, "fp16": 0.3} if name == "yolox_nano" else {"fp16": 0.25}
-    for precision, threshold in precisions.items():
-        settings = {"labels": labels, "precision": precision, "confidence_threshold": threshold}
-        with Detector(data_path(f"onnx/{name}.onnx"), backend=backend, **settings) as detector:
-            assert len(detector.spec.head.levels) == 3
-            assert_gives_expected_boxes(detector, name.removesuffix("-dynamic"))
+    settings = {"labels": "coco", "precision": "fp32"} if name == "yolox_nano" else {}
+    with Detector(data_path(f"onnx/{name}.onnx"), backend=backend, **settings) as detector:
+        assert len(detector.spec.head.levels) == 3
+        assert_gives_expected_boxes(detector, name.removesuffix("-dynamic"))
+
+
+def test_yolox_in_fp16_has_each_expected_box_before_nms(backend):
+    # Some of its overlapping boxes score within 0.01 of each other, and FP16 lets NMS keep the other one.
+    model = data_path("onnx/yolox_nano.onnx")
+    with Detector(
+        model, backend=backend, labels="coco", confidence_threshold=0.2, nms_threshold=1
+    ) as detector:
+        for picture, expected in json.loads(data_path("expected/yolox_nano.json").read_text()).items():
+            found = as_records(
+                detector.detect(read_image(data_path(f"images/{picture}.jpg"))), detector.labels
+            )
+            for box in expected:
+                rivals = [one for one in found if one["label"] == box["label"]]
+                nearest = rivals[iou(box["xyxy"], [one["xyxy"] for one in rivals]).argmax()]
+                assert_same_boxes([nearest], [box], threshold=0)
 
 
 def test_a_static_export_at_another_size_gives_what_the_dynamic_one_does():
