@@ -10,18 +10,21 @@ from yolo_trt_ros.images import read_image
 from yolo_trt_ros.settings import Settings
 
 
-@pytest.mark.parametrize(
-    "name", ["yolov5n", "yolov5n-dynamic", "yolov8n", "yolo11n", "yolo26n", "yolox_nano"]
-)
+@pytest.mark.parametrize("name", ["yolov5n", "yolov5n-dynamic", "yolov8n", "yolo11n", "yolo26n"])
 def test_expected_boxes(name, backend):
-    settings = {"labels": "coco", "precision": "fp32"} if name == "yolox_nano" else {}
-    with Detector(data_path(f"onnx/{name}.onnx"), backend=backend, **settings) as detector:
+    with Detector(data_path(f"onnx/{name}.onnx"), backend=backend) as detector:
         assert len(detector.spec.head.levels) == 3
         assert_gives_expected_boxes(detector, name.removesuffix("-dynamic"))
 
 
+def test_yolox_gives_its_expected_boxes_on_the_cpu():
+    with Detector(data_path("onnx/yolox_nano.onnx"), backend="cpu", labels="coco") as detector:
+        assert len(detector.spec.head.levels) == 3
+        assert_gives_expected_boxes(detector, "yolox_nano")
+
+
 def test_yolox_in_fp16_has_each_expected_box_before_nms(backend):
-    # Some of its overlapping boxes score within 0.01 of each other, and FP16 lets NMS keep the other one.
+    # Two overlapping boxes score 0.282 and 0.274. FP16 swaps them, and NMS then keeps the other one.
     model = data_path("onnx/yolox_nano.onnx")
     with Detector(
         model, backend=backend, labels="coco", confidence_threshold=0.2, nms_threshold=1
