@@ -16,8 +16,8 @@ import shutil
 import tempfile
 from pathlib import Path
 
+from coco_scoring import average_precision
 from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
 
 from yolo_trt_ros import Detector
 from yolo_trt_ros.building import prepare_model
@@ -29,32 +29,10 @@ MODELS = ["onnx/yolov8n.onnx", "onnx/yolov5n.onnx", "darknet/yolo-fastest-1.1-xl
 SCORING = {"confidence_threshold": 0.001, "nms_threshold": 0.6, "max_detections": 100}
 
 
-def detect(truth, images, folder, **settings):
-    categories = sorted(truth.getCatIds())
-    results = []
+def detect(images, folder, **settings):
     with Detector(**SCORING, **settings) as detector:
         frames = (read_image(folder / image["file_name"]) for image in images)
-        for image, found in zip(images, detector.detect_stream(frames), strict=True):
-            rows = zip(found.xyxy.tolist(), found.scores.tolist(), found.class_indices, strict=True)
-            results += [
-                {
-                    "image_id": image["id"],
-                    "category_id": categories[index],
-                    "score": score,
-                    "bbox": [x1, y1, x2 - x1, y2 - y1],
-                }
-                for (x1, y1, x2, y2), score, index in rows
-            ]
-    return results
-
-
-def average_precision(truth, results):
-    with contextlib.redirect_stdout(io.StringIO()):
-        scorer = COCOeval(truth, truth.loadRes(results), "bbox")
-        scorer.evaluate()
-        scorer.accumulate()
-        scorer.summarize()
-    return 100 * scorer.stats[0]
+        return dict(zip((image["id"] for image in images), detector.detect_stream(frames), strict=True))
 
 
 def make_table(table, images, folder, precision, model):
@@ -71,13 +49,13 @@ def measure(truth, folder, model, precision, backend, tables=None):
     images = sorted(truth.imgs.values(), key=lambda image: image["id"])
     settings = {"model": model, "precision": precision, "backend": backend}
     if precision in ("fp32", "fp16"):
-        return average_precision(truth, detect(truth, images, folder, **settings))
-    results = []
+        return 100 * average_precision(truth, detect(images, folder, **settings))[0]
+    results = {}
     for half in (0, 1):
         table = tables / f"{model.stem}-{precision}-{half}.json"
         make_table(table, images[half::2], folder, precision, model)
-        results += detect(truth, images[1 - half :: 2], folder, calibration=table, **settings)
-    return average_precision(truth, results)
+        results |= detect(images[1 - half :: 2], folder, calibration=table, **settings)
+    return 100 * average_precision(truth, results)[0]
 
 
 def main():

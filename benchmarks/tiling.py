@@ -43,17 +43,9 @@ def mosaics(folder, dataset):
         yield np.ascontiguousarray(np.asarray(canvas)[..., ::-1]), annotations
 
 
-def average_precision(results, truths, categories):
-    """COCO's AP and AP50. The model's classes are the categories in the order of their ids."""
+def as_coco(truths, categories):
     from pycocotools.coco import COCO
-    from pycocotools.cocoeval import COCOeval
 
-    category_ids = sorted(category["id"] for category in categories)
-    found = [
-        {"image_id": image, "category_id": category_ids[index], "score": score, "bbox": [x, y, r - x, b - y]}
-        for image, one in enumerate(results)
-        for (x, y, r, b), score, index in zip(one.xyxy.tolist(), one.scores, one.class_indices, strict=True)
-    ]
     with contextlib.redirect_stdout(io.StringIO()):
         truth = COCO()
         truth.dataset = {
@@ -63,19 +55,17 @@ def average_precision(results, truths, categories):
             "annotations": [one | {"image_id": image} for image, own in enumerate(truths) for one in own],
         }
         truth.createIndex()
-        evaluation = COCOeval(truth, truth.loadRes(found), "bbox")
-        evaluation.evaluate()
-        evaluation.accumulate()
-        evaluation.summarize()
-    return evaluation.stats[:2]
+    return truth
 
 
 def measure_accuracy(arguments, frames, truths, categories):
-    scores = []
+    from coco_scoring import average_precision
+
+    truth, scores = as_coco(truths, categories), []
     settings = {"confidence_threshold": 0.001, "nms_threshold": 0.6, "max_detections": 1000}
     for tiles in (None, arguments.tiles):
         with Detector(arguments.model, tiles=tiles, **settings) as detector:
-            ap, ap50 = average_precision(detector.detect_batch(frames), truths, categories)
+            ap, ap50 = average_precision(truth, dict(enumerate(detector.detect_batch(frames))))
         print(f"{tiles or 'untiled'}: AP {ap:.3f}, AP50 {ap50:.3f} on {len(frames)} mosaics")
         scores.append(ap)
     print(f"tiled / untiled AP: {scores[1] / scores[0]:.1f}x")
