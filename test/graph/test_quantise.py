@@ -68,7 +68,7 @@ def test_the_limit_is_the_one_with_the_least_error(size):
 
     histogram = measured(values)
     assert ranges.largest(histogram) == pytest.approx(np.abs(values).max(), rel=0.01)
-    assert error(ranges.best_limit(histogram, 127, 2)) < 1.05 * min(map(error, size * np.linspace(2, 15, 60)))
+    assert error(ranges.best_limit(histogram, 127)) < 1.05 * min(map(error, size * np.linspace(2, 15, 60)))
 
 
 def test_a_model_that_gives_nan_is_refused():

@@ -107,7 +107,7 @@ def _calibrate(model: Model, source: Path, settings: Settings, progress: Progres
         logger.warning("%s has few frames to calibrate on (%d). 100 or more are safer.", source, sample.seen)
     # FP8's steps grow with the value, so clipping would gain it nothing.
     limits = {
-        name: ranges.best_limit(count, FORMATS[precision].largest, 2)
+        name: ranges.best_limit(count, FORMATS[precision].largest)
         if precision == "int8"
         else ranges.largest(count)
         for name, count in counts.items()

@@ -56,11 +56,11 @@ def largest(histogram: Histogram) -> float:
     return float(_CENTRES[np.flatnonzero(histogram)[-1]])
 
 
-def best_limit(histogram: Histogram, steps: float, power: float) -> float:
-    """Where to clip so that rounding to `steps` steps and clipping together cost least."""
+def best_limit(histogram: Histogram, steps: float) -> float:
+    """Where to clip so that rounding to `steps` steps and clipping together give the least squared error."""
     used = np.flatnonzero(histogram)
     values, counts = _CENTRES[used], histogram[used]
     limits = values[-1] * np.geomspace(1 / 32, 1, 101)
-    clipping = np.maximum(values - limits[:, None], 0) ** power
-    rounding = np.minimum(values**power, (limits[:, None] / steps / 2) ** power / (power + 1))
+    clipping = np.maximum(values - limits[:, None], 0) ** 2
+    rounding = np.minimum(values**2, (limits[:, None] / steps / 2) ** 2 / 3)
     return float(limits[((clipping + rounding) @ counts).argmin()])
