@@ -15,7 +15,7 @@ from yolo_trt_ros.core.detections import Detections
 from yolo_trt_ros.media.drawing import annotate
 from yolo_trt_ros.media.sources.video import VIDEO_SUFFIXES
 from yolo_trt_ros.media.video.files import open_video
-from yolo_trt_ros.media.video.library import pyav
+from yolo_trt_ros.media.video.pyav import pyav
 from yolo_trt_ros.media.video.writer import VideoWriter
 from yolo_trt_ros.util.errors import SettingError, UserError
 from yolo_trt_ros.util.files import atomic_write

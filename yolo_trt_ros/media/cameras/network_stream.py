@@ -16,7 +16,7 @@ from yolo_trt_ros.media.cameras.reader import (
 from yolo_trt_ros.media.cameras.stream_clock import StreamClock
 from yolo_trt_ros.media.stamps import NANOSECONDS
 from yolo_trt_ros.media.video.bitstream import CODECS
-from yolo_trt_ros.media.video.library import pyav
+from yolo_trt_ros.media.video.pyav import pyav
 from yolo_trt_ros.util.errors import FrameError
 
 _OPTIONS = {

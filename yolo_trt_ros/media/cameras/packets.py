@@ -13,8 +13,8 @@ from yolo_trt_ros.media.cameras.reader import POLL_SECONDS, CameraError, Capture
 from yolo_trt_ros.media.stamps import NANOSECONDS, NOMINAL_FRAME_RATE
 from yolo_trt_ros.media.video.bitstream import CODECS
 from yolo_trt_ros.media.video.decoder import Picture, VideoDecoder
-from yolo_trt_ros.media.video.library import pyav
 from yolo_trt_ros.media.video.pictures import picture_to_frame, upright_frame
+from yolo_trt_ros.media.video.pyav import pyav
 from yolo_trt_ros.util.cuda.memory import DeviceRows
 from yolo_trt_ros.util.errors import FrameError
 

@@ -10,7 +10,7 @@ from yolo_trt_ros.core.frame import Frame
 from yolo_trt_ros.media.cameras.packets import Image, decoded_images, played_once, video_stream
 from yolo_trt_ros.media.cameras.reader import CameraError, Captures, Reader
 from yolo_trt_ros.media.video.files import open_video
-from yolo_trt_ros.media.video.library import pyav
+from yolo_trt_ros.media.video.pyav import pyav
 from yolo_trt_ros.util.cuda.memory import FrameBuffers
 from yolo_trt_ros.util.errors import UserError
 

@@ -9,8 +9,8 @@ from typing import Any
 from yolo_trt_ros.media.sources.source import Sample, Source, fail, position_name
 from yolo_trt_ros.media.stamps import NANOSECONDS, NOMINAL_FRAME_RATE
 from yolo_trt_ros.media.video.files import open_video
-from yolo_trt_ros.media.video.library import pyav
 from yolo_trt_ros.media.video.pictures import upright_frame
+from yolo_trt_ros.media.video.pyav import pyav
 from yolo_trt_ros.util.errors import FrameError
 
 VIDEO_SUFFIXES = frozenset(

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from yolo_trt_ros.core.frame import MAX_PIXELS, Frame
 from yolo_trt_ros.media.video.bitstream import CODECS, GapFinder, ParameterSets, read_headers
-from yolo_trt_ros.media.video.library import pyav
 from yolo_trt_ros.media.video.pictures import picture_to_frame
+from yolo_trt_ros.media.video.pyav import pyav
 from yolo_trt_ros.util.cuda.driver import Context
 from yolo_trt_ros.util.errors import FrameError
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from yolo_trt_ros.core.frame import MAX_PIXELS
-from yolo_trt_ros.media.video.library import pyav
+from yolo_trt_ros.media.video.pyav import pyav
 from yolo_trt_ros.util.errors import UserError
 
 # FFmpeg goes by content, so without this list a playlist called clip.mp4 could open other files and URLs.

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from yolo_trt_ros.core.colour import Standard, yuv_matrix
 from yolo_trt_ros.core.frame import ENCODINGS, Frame, check_size
-from yolo_trt_ros.media.video.library import pyav
+from yolo_trt_ros.media.video.pyav import pyav
 from yolo_trt_ros.util.cuda.memory import DeviceRows
 from yolo_trt_ros.util.errors import FrameError
 

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from yolo_trt_ros.core.colour import yuv_matrix
 from yolo_trt_ros.core.frame import ENCODINGS, Frame, Layout
 from yolo_trt_ros.media.drawing import to_picture
-from yolo_trt_ros.media.video.library import pyav
 from yolo_trt_ros.media.video.pictures import EXACT_COLOURS, FULL_RANGE, LIMITED_RANGE, ONE_PLANE, STANDARDS
+from yolo_trt_ros.media.video.pyav import pyav
 
 _FORMATS = {ENCODINGS[encoding]: name for name, encoding in ONE_PLANE.items() if encoding != "mono16"}
 _FORMATS |= {ENCODINGS[name]: name for name in ("nv12", "nv21")}

@@ -6,8 +6,8 @@ from typing import Any, BinaryIO
 from PIL import Image, ImageOps
 
 from yolo_trt_ros.media.stamps import NANOSECONDS, NOMINAL_FRAME_RATE
-from yolo_trt_ros.media.video.library import pyav
 from yolo_trt_ros.media.video.pictures import LIMITED_RANGE
+from yolo_trt_ros.media.video.pyav import pyav
 from yolo_trt_ros.util.errors import UserError
 
 _TICKS_PER_SECOND = 90_000
