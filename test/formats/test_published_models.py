@@ -124,6 +124,7 @@ def test_yolo_in_tflite(name, side, min_iou, tolerance, backend):
     path = data_path(f"wild/{name}.tflite")
     with Detector(path, backend=backend, max_batch=2) as detector:
         assert (detector.labels[16] == "dog") == (name == "yolov8n_int8")
+        assert len(detector.spec.head.tensors) == (6 if "v8" in name else 3)
         images = [picture(image, side) for image in ("dog", "zidane")]
         results = detector.detect_batch(images)
     for image, found in zip(images, results, strict=True):

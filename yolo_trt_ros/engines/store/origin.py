@@ -12,7 +12,7 @@ from yolo_trt_ros.util.progress import Progress, ignore_progress
 
 # Raise it when a model's graph or spec comes out otherwise: cached engines and tables are then made again.
 # test_golden_graphs.py fails until it is raised.
-BUILD_VERSION = "2"
+BUILD_VERSION = "3"
 TURING = (7, 5)
 RECIPE_SETTINGS = ("mean", "scale", "channel_order", "fit")
 

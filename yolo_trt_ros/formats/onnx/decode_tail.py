@@ -16,7 +16,7 @@ NMS_OPERATORS = frozenset(
 _SELECTING = NMS_OPERATORS | {"TopK", "ArgMax", "NonZero"}
 # ONNX has no NMS for oriented boxes, so Ultralytics spells one out after a top-k. These operators show it.
 _PROBIOU = frozenset({"Log", "Sqrt", "Exp"})
-_UNFUSED = frozenset({"Add", "Mul", "BatchNormalization"})
+_UNFUSED = frozenset({"Add", "Mul", "BatchNormalization", "Clip", "Div", "Round"})
 _MOST_HEAD_TENSORS = 24
 
 
@@ -84,7 +84,7 @@ def tail_graph(
 
 
 def _convolution_outputs(graph: onnx.GraphProto, live: set[str]) -> set[str]:
-    """Finds the outputs of convolutions, and of a scale or bias that was left unfused after one.
+    """Finds the outputs of convolutions, and of a scale, a bias or 8-bit steps that follow one.
 
     The convolution that averages distance bins does not count.
     """

@@ -7,15 +7,15 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import onnx
 from numpy.typing import NDArray
 
 from yolo_trt_ros.core.head import Field, Head, KeypointCoding, Prototypes
-from yolo_trt_ros.core.priors import Size
+from yolo_trt_ros.core.priors import Size, direct_priors
 from yolo_trt_ros.core.selection import Selection
 from yolo_trt_ros.formats.common import heads
 from yolo_trt_ros.formats.common.heads import Extras, Scale
 from yolo_trt_ros.formats.onnx.decode_tail import DecodeTail, tail_graph
+from yolo_trt_ros.formats.onnx.load import Export
 from yolo_trt_ros.graph.editing import Shapes, noise, run
 from yolo_trt_ros.graph.runtime import open_session
 from yolo_trt_ros.plugins.decode import Candidates, decode
@@ -26,6 +26,8 @@ Levels = Mapping[int, Sequence[str]]
 
 _LOGIT_RANGE = 3
 _PIXEL_TOLERANCE = 0.02
+# Rounded grids move a box by some pixels. Two decodes differ by half a cell or more at the largest stride.
+_ROUNDED_TOLERANCE_IN_CELLS = 0.4
 # The gain and shift of a keypoint's offset from its cell's centre: in YOLOv8 to 12, and in YOLO26.
 _KEYPOINT_OFFSETS = ((2.0, -0.5), (1.0, 0.0))
 
@@ -41,6 +43,8 @@ class _Table(NamedTuple):
     field: Field
     candidates: int
     items: int
+    # The pixels in a coordinate of 1: the input's size, if the boxes are normalised.
+    unit_wh: Size = (1, 1)
 
 
 def group_levels(tail: DecodeTail, shapes: Shapes, size_wh: Size) -> Levels:
@@ -60,14 +64,15 @@ def group_levels(tail: DecodeTail, shapes: Shapes, size_wh: Size) -> Levels:
 
 
 def match_head(
-    model: onnx.ModelProto,
+    export: Export,
     shapes: Shapes,
     tail: DecodeTail,
     levels: Levels,
-    size_wh: Size,
     prototypes: Prototypes | None = None,
 ) -> HeadMatch | None:
     """Finds the head whose every box, score, class and extra are those that the graph's own decode gives."""
+    model, size_wh = export.model, export.size_wh
+    tolerance = _ROUNDED_TOLERANCE_IN_CELLS * max(levels) if export.is_rounded else _PIXEL_TOLERANCE
     cells = sum(shapes[names[0]][2] * shapes[names[0]][3] for names in levels.values())
     outputs = [value.name for value in model.graph.output if value.name in tail.dense]
     tables = [table for name in outputs or tail.dense for table in _tables(name, shapes[name], cells)]
@@ -84,7 +89,7 @@ def match_head(
 
     theirs = decoded(raw)
     channels = [shapes[name][1] for name in next(iter(levels.values()))]
-    for table in tables:
+    for table in [*tables, *(table._replace(unit_wh=size_wh) for table in tables)]:
         if len(channels) == 1:
             guesses = _anchored(
                 table,
@@ -101,7 +106,9 @@ def match_head(
             )
         for guess, layout in guesses:
             head = guess.head_at(size_wh)
-            if head.candidate_count == table.candidates and _decode_alike(head, raw, layout, theirs):
+            if head.candidate_count == table.candidates and _decode_alike(
+                head, raw, layout, theirs, tolerance
+            ):
                 return guess._replace(head_at=partial(_with_scaled_prototypes, guess.head_at, size_wh))
     return None
 
@@ -128,7 +135,31 @@ def _table_layouts(table: _Table, classes: int, extras: Extras | None = None) ->
     if classes < 1 or before_scores not in (4, 5):
         return []
     read = partial(heads.decoded, table.field, table.candidates, classes, before_scores == 5, extras=extras)
-    return [read("centre"), read("corners")]
+    return [_in_units(read(form), table.unit_wh) for form in ("centre", "corners")]
+
+
+def _in_units(layout: Head, unit_wh: Size) -> Head:
+    priors = direct_priors(layout.candidate_count, layout.box_form, unit_wh)
+    return replace(layout, levels=(replace(layout.levels[0], priors=priors),))
+
+
+def _anchors_last(layout: Head, per_cell: int, cells: Sequence[int]) -> Head:
+    """Reads a table whose rows go through a cell's anchors before the next cell, as in TensorFlow."""
+    [whole], levels, first = layout.levels, [], 0
+    for count in cells:
+        fields: dict[str, Any] = {
+            name: replace(
+                field,
+                offset=field.offset + first * field.cell_stride,
+                anchor_stride=field.cell_stride,
+                cell_stride=per_cell * field.cell_stride,
+            )
+            for name, (field, _) in layout.fields(whole).items()
+        }
+        priors = whole.priors[: per_cell * count]
+        levels.append(replace(whole, anchors=per_cell, cells=count, priors=priors, **fields))
+        first += per_cell * count
+    return replace(layout, levels=tuple(levels))
 
 
 def _anchored(
@@ -144,7 +175,8 @@ def _anchored(
     per_cell, classes = channels // table.items, table.items - 5 - (masks.items if masks else 0)
     if channels % table.items or per_cell * sum(cells) != table.candidates:
         return
-    for layout in _table_layouts(table, classes, masks):
+    layouts = _table_layouts(table, classes, masks)
+    for layout in [*layouts, *(_anchors_last(layout, per_cell, cells) for layout in layouts)]:
         # At zero, a box is as large as its anchor.
         xyxy = every_candidate(layout, decode_zeros()).xyxy
         if len(xyxy) == table.candidates:
@@ -227,7 +259,9 @@ def geometry(head: Head, tensors: Mapping[str, Any], found: Candidates) -> NDArr
     return found.xyxy
 
 
-def _decode_alike(head: Head, raw: Mapping[str, Any], layout: Head, decoded: Mapping[str, Any]) -> bool:
+def _decode_alike(
+    head: Head, raw: Mapping[str, Any], layout: Head, decoded: Mapping[str, Any], tolerance: float
+) -> bool:
     ours, theirs = every_candidate(head, raw), every_candidate(layout, decoded)
     return (
         len(ours.scores) == len(theirs.scores)
@@ -235,6 +269,6 @@ def _decode_alike(head: Head, raw: Mapping[str, Any], layout: Head, decoded: Map
         # Two logits that are all but equal can round to one score.
         and np.mean(ours.class_indices != theirs.class_indices) < 0.005
         and np.allclose(
-            geometry(head, raw, ours), geometry(layout, decoded, theirs), rtol=1e-4, atol=_PIXEL_TOLERANCE
+            geometry(head, raw, ours), geometry(layout, decoded, theirs), rtol=1e-4, atol=tolerance
         )
     )

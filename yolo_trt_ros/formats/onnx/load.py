@@ -38,6 +38,8 @@ class Export(NamedTuple):
     fixed_outputs: bool
     output_ranks: dict[str, int]
     takes_bytes: bool
+    # Whether the decode's constants are stored in 8 or 16 bits.
+    is_rounded: bool = False
 
 
 def open_export(path: Path, settings: Settings) -> Export:

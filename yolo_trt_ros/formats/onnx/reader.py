@@ -102,7 +102,7 @@ def _read_cut(export: Export, settings: Settings, nms: NmsNode | None) -> Model 
         tail = replace(tail, dense=tuple(name for name in tail.dense if name not in outputs))
     with suppress(ModelError):
         prototypes = Prototypes(masks, *shapes[masks][1:]) if masks else None
-        match = match_head(export.model, shapes, tail, levels, export.size_wh, prototypes)
+        match = match_head(export, shapes, tail, levels, prototypes)
     if match and settings.anchors:
         logger.warning("anchors has no effect on %s, which holds its own decode.", export.path)
     if not match and _detects(export, settings):

@@ -14,8 +14,9 @@ from yolo_trt_ros.formats.common.limits import check_file_size
 from yolo_trt_ros.formats.common.stem import rescaled
 from yolo_trt_ros.formats.onnx.load import as_export
 from yolo_trt_ros.formats.onnx.reader import read_graph
+from yolo_trt_ros.formats.tflite.box_decode import MOVERS, has_rounded_constants, with_float_decode
 from yolo_trt_ros.formats.tflite.detection import post_process
-from yolo_trt_ros.formats.tflite.flatbuffer import POST_PROCESS, Operator, Subgraph, Tensor, read_subgraph
+from yolo_trt_ros.formats.tflite.flatbuffer import POST_PROCESS, Operator, Subgraph, read_subgraph
 from yolo_trt_ros.formats.tflite.importer import TfliteImporter
 from yolo_trt_ros.formats.tflite.metadata import normalisation, packed_labels, ultralytics_metadata
 from yolo_trt_ros.formats.tflite.operators import FUSED_LIMITS, OPERATORS
@@ -24,9 +25,6 @@ from yolo_trt_ros.util.errors import ModelError, SettingError
 _REMEDY = "Give a whole SSD or YOLO as TensorFlow's converter writes it, or an ONNX export of the model."
 # Pixels from -1 to 1, as TensorFlow's MobileNet detectors take them.
 _USUAL_NORMALISATION = 127.5, 127.5
-# An output with a coarser step holds pixels, and rounding to it would erase the scores beside them.
-_COARSEST_SCORE_STEP = 0.05
-_MOVERS = ("RESHAPE", "SLICE", "SPLIT", "SPLIT_V", "STRIDED_SLICE", "TRANSPOSE")
 
 
 def read_tflite(path: Path, settings: Settings) -> Model:
@@ -40,16 +38,13 @@ def read_tflite(path: Path, settings: Settings) -> Model:
         )
         require(kinds.count(POST_PROCESS) < 2, f"it does not end in one {POST_PROCESS}, as an SSD does")
         recipe = _recipe(subgraph)
+        if POST_PROCESS in kinds:
+            _check_size(recipe, settings, path)
+        else:
+            subgraph = with_float_decode(subgraph)
         # Narrower floats cannot tell which way TFLite rounds, so there it would only cost time.
-        is_coarse = any((tensor.scales > _COARSEST_SCORE_STEP).any() for tensor in _results(subgraph))
-        rounds = settings.precision == "fp32" and not is_coarse
+        rounds = settings.precision == "fp32"
         net = TfliteImporter(CheckedBuilder(recipe.width, recipe.height), subgraph.inputs[0], rounds)
-    for name, size in (("input_width", recipe.width), ("input_height", recipe.height)):
-        if getattr(settings, name) not in (None, size):
-            raise SettingError(
-                f"{name}: the anchors in {path} fit only {recipe.width}x{recipe.height}. "
-                f"Leave {name} unset, or export the model at the size that you want."
-            )
     layers = []
     operators = subgraph.operators[: [*kinds, POST_PROCESS].index(POST_PROCESS)]
     for index, op in enumerate(operators):
@@ -80,7 +75,8 @@ def _read_yolo(path: Path, data: bytes, net: TfliteImporter, subgraph: Subgraph,
         graph = net.graph.finish([net.nhwc(tensor) for tensor in subgraph.outputs])
         helper.set_model_props(graph, ultralytics_metadata(data))
     try:
-        model = read_graph(as_export(graph, path, settings), settings)
+        export = as_export(graph, path, settings)._replace(is_rounded=has_rounded_constants(subgraph))
+        model = read_graph(export, settings)
     except ModelError as error:
         raise ModelError(
             f"{path} does not end in one {POST_PROCESS}, as an SSD does, and cannot be read as a YOLO: "
@@ -90,14 +86,13 @@ def _read_yolo(path: Path, data: bytes, net: TfliteImporter, subgraph: Subgraph,
     return replace(model, spec=replace(model.spec, format="tflite", labels=labels))
 
 
-def _results(subgraph: Subgraph) -> list[Tensor]:
-    """Lists the outputs, and the quantised tensors that are only widened to make them."""
-    last = (
-        op
-        for op in subgraph.operators
-        if op.kind == "DEQUANTIZE" and set(op.outputs) <= set(subgraph.outputs)
-    )
-    return [*subgraph.outputs, *(tensor for op in last for tensor in op.inputs if tensor)]
+def _check_size(recipe: InputRecipe, settings: Settings, path: Path) -> None:
+    for name, size in (("input_width", recipe.width), ("input_height", recipe.height)):
+        if getattr(settings, name) not in (None, size):
+            raise SettingError(
+                f"{name}: the anchors in {path} fit only {recipe.width}x{recipe.height}. "
+                f"Leave {name} unset, or export the model at the size that you want."
+            )
 
 
 def _recipe(subgraph: Subgraph) -> InputRecipe:
@@ -140,6 +135,6 @@ def _add_operator(net: TfliteImporter, op: Operator) -> list[LayerSummary]:
     )
     # Converters drop a ReLU6 that the range of a quantised tensor makes redundant.
     result = net.clipped(convert(net, op), FUSED_LIMITS[fused], output.limits)
-    net.tensors[output] = result if op.kind in _MOVERS else net.rounded(result, output)
+    net.tensors[output] = result if op.kind in MOVERS else net.rounded(result, output)
     is_weights = [tensor for tensor in constants if tensor.dtype.kind == "f" or tensor.scales.size]
     return [LayerSummary(output.name, op.kind, result.shape, sum(int(np.prod(w.shape)) for w in is_weights))]
