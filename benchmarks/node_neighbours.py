@@ -108,7 +108,7 @@ def bare(node, taking):
     """Receives and publishes an empty array, with the detector's tuning, to measure transport alone."""
     from yolo_trt_ros.core.detections import Detections
     from yolo_trt_ros.media.cdr import pack_detections_2d
-    from yolo_trt_ros.ros.compat.zero_copy import take_with_rclpy
+    from yolo_trt_ros.ros.compat.zero_copy import make_rclpy_take
     from yolo_trt_ros.ros.inputs.receiver import Receiver
     from yolo_trt_ros.ros.inputs.subscription import TopicSubscription
     from yolo_trt_ros.util.allocator import tune_allocator
@@ -124,7 +124,7 @@ def bare(node, taking):
 
     images = TopicSubscription(node, Image, "image_raw", "image_topics", answer, 5)
     if taking == "rclpy":
-        images.take_function = take_with_rclpy
+        images.make_take = make_rclpy_take
     receiver = Receiver("images", [images], "reliable", lambda _: None)
     receiver.follow_publishers()
     try:

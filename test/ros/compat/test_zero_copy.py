@@ -11,24 +11,25 @@ pytest.importorskip("rclpy")
 from sensor_msgs.msg import Image
 from support.ros import stamped
 
-from yolo_trt_ros.ros.compat.zero_copy import BorrowedImage, take_function_for, take_with_rclpy
+from yolo_trt_ros.ros.compat.zero_copy import BorrowedImage, make_rclpy_take, make_take
 
 
 @pytest.fixture
 def exchange(probe):
     """Publishes an image, and takes it both ways."""
     publisher = probe.node.create_publisher(Image, "taken", 1)
-    subscriptions = [probe.node.create_subscription(Image, "taken", lambda _: None, 1) for _ in range(2)]
+    takes = [
+        make(probe.node.create_subscription(Image, "taken", lambda _: None, 1))
+        for make in (make_take, make_rclpy_take)
+    ]
 
     def exchange(message):
         publisher.publish(message)
-        for take, subscription in zip(
-            (take_function_for(Image), take_with_rclpy), subscriptions, strict=True
-        ):
+        for take in takes:
             deadline = time.monotonic() + 30
-            while (taken := take(subscription)) is None and time.monotonic() < deadline:
+            while (taken := take()) is None and time.monotonic() < deadline:
                 time.sleep(0.001)
-            assert take(subscription) is None
+            assert take() is None
             yield taken
 
     return exchange

@@ -10,8 +10,10 @@ from types import SimpleNamespace
 import pytest
 from support.colour_model import LABELS, paint
 from support.ros import PATIENCE, class_ids
+from support.task_models import write_task_model
 
 # isort: split
+from sensor_msgs.msg import Image, PointCloud2
 from std_msgs.msg import Header
 from vision_msgs.msg import Detection2DArray
 
@@ -47,10 +49,11 @@ class ArraySource:
     def diagnostic_values(self):
         return {"mode": "64x64"}
 
-    def send(self, number):
+    def send(self, number, wake=True):
         self.received += 1
         self.camera.put(FrameHeader(Stamp(0, number * 10**7), "array"), RED, time.monotonic())
-        self.camera.wake()
+        if wake:
+            self.camera.wake()
 
 
 class GatedOutput(Output):
@@ -147,3 +150,43 @@ def test_a_model_is_replaced_between_batches_and_tracks_and_publishers_go_on(pro
     probe.until(lambda: len(answers) == 2)
     assert list(map(class_ids, answers)) == [["red"], ["new red"]]
     assert answers[0].detections[0].id == answers[1].detections[0].id != ""
+
+
+@pytest.mark.parametrize(
+    ("task", "topic", "kind"), [("segment", "masks", Image), ("pose", "keypoints", PointCloud2)]
+)
+def test_a_whole_batchs_detections_are_published_before_any_other_output_is_begun(
+    probe, tmp_path, task, topic, kind
+):
+    model = write_task_model(tmp_path / "model.onnx", task)
+    settings = NodeSettings(model=str(model), backend="cpu", image_topics=("a/image", "b/image"))
+    sources, calls, faults = [ArraySource(), ArraySource()], [], []
+
+    def record(output):
+        def publish(result, real=output.publish):
+            begun = output.topic_of(output.cameras[result.camera]).removeprefix(f"{probe.namespace}/")
+            calls.append((begun, result.detections.masks is not None))
+            real(result)
+
+        output.publish = publish
+
+    def run_batch():
+        calls.clear()
+        for source in sources:
+            source.send(1, wake=source is sources[-1])
+        probe.until(lambda: all(source.camera.health.answered == source.received for source in sources))
+        return calls
+
+    with (
+        closing(DetectorResources(probe.node, settings, ignore_progress, TrackerFactory())) as resources,
+        closing(FramePipeline(settings, resources, sources, faults.append)),
+    ):
+        for output in resources.outputs:
+            record(output)
+        assert run_batch() == [("a/detections", False), ("b/detections", False)]
+        for camera in "ab":
+            probe.listen(kind, f"{camera}/{topic}")
+        probe.until(lambda: all(any(each.has_subscribers(at) for each in resources.outputs) for at in (0, 1)))
+        order = ["a/detections", "b/detections", f"a/{topic}", f"b/{topic}"]
+        assert run_batch() == [(name, task == "segment") for name in order]
+    assert not faults

@@ -1,14 +1,15 @@
 """Takes a message from a subscription, without copying an image's pixels.
 
 rclpy copies an image's pixels into Python, which takes longer than detecting in them. So images are taken
-with rcl's own `rcl_take`, and their pixels are used where they lie.
+with rcl's own `rcl_take`, and their pixels are used where they lie. That cannot be pinned memory: every
+middleware frees the message's old pixels and allocates new ones.
 """
 
 import ctypes
 import logging
 from array import array
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from builtin_interfaces.msg import Time
@@ -22,7 +23,7 @@ from yolo_trt_ros.ros.compat.subscriptions import sequence_number
 logger = logging.getLogger(__name__)
 
 # Returns a message and its sequence number, which is 0 if unknown; or None if nothing is waiting.
-Take = Callable[[Any], tuple[Any, int] | None]
+Take = Callable[[], tuple[Any, int] | None]
 
 _NOTHING_WAITING = 401  # RCL_RET_SUBSCRIPTION_TAKE_FAILED
 _UNNUMBERED = (1 << 64) - 1
@@ -47,12 +48,17 @@ def is_supported() -> bool:
     return _image_functions() is not None
 
 
-def take_function_for(message_type: type) -> Take:
-    functions = _image_functions() if message_type is Image else None
-    return functions.take if functions else take_with_rclpy
+def make_take(subscription: Any) -> Take:
+    """Returns the fastest way to take from a subscription. One thread may call it, while that exists."""
+    functions = _image_functions() if subscription.msg_type is Image else None
+    return _ImageTaker(subscription, functions).take if functions else make_rclpy_take(subscription)
 
 
-def take_with_rclpy(subscription: Any) -> tuple[Any, int] | None:
+def make_rclpy_take(subscription: Any) -> Take:
+    return partial(_take_with_rclpy, subscription)
+
+
+def _take_with_rclpy(subscription: Any) -> tuple[Any, int] | None:
     taken = subscription.handle.take_message(subscription.msg_type, False)
     return taken and (taken[0], sequence_number(taken[1]))
 
@@ -60,18 +66,19 @@ def take_with_rclpy(subscription: Any) -> tuple[Any, int] | None:
 class _Sequence(ctypes.Structure):
     _fields_ = (("data", ctypes.c_void_p), ("size", ctypes.c_size_t), ("capacity", ctypes.c_size_t))
 
-    def text(self) -> str:
-        return ctypes.string_at(self.data, self.size).decode(errors="replace")
+
+class _String(ctypes.Structure):
+    _fields_ = (("text", ctypes.c_char_p), *_Sequence._fields_[1:])
 
 
 class _CImage(ctypes.Structure):
     _fields_ = (
         ("sec", ctypes.c_int32),
         ("nanosec", ctypes.c_uint32),
-        ("frame_id", _Sequence),
+        ("frame_id", _String),
         ("height", ctypes.c_uint32),
         ("width", ctypes.c_uint32),
-        ("encoding", _Sequence),
+        ("encoding", _String),
         ("is_bigendian", ctypes.c_uint8),
         ("step", ctypes.c_uint32),
         ("data", _Sequence),
@@ -88,14 +95,30 @@ class _OwnedImage:
     def __del__(self) -> None:
         self._destroy(self.address)
 
-    def borrow(self) -> BorrowedImage:
-        image = self.fields
-        pixels: Any = (ctypes.c_uint8 * image.data.size).from_address(image.data.data or self.address)
-        pixels.owner = self
-        header = FrameHeader(Stamp(image.sec, image.nanosec), image.frame_id.text())
-        encoding = image.encoding.text()
-        return BorrowedImage(
-            header, image.height, image.width, encoding, image.is_bigendian, image.step, pixels
+
+class _ImageTaker:
+    def __init__(self, subscription: Any, functions: "_ImageFunctions") -> None:
+        self._topic, self._pointer = subscription.topic_name, subscription.handle.pointer
+        self._functions, self._empty, self._info = functions, _OwnedImage(functions), _MessageInfo()
+
+    def take(self) -> tuple[BorrowedImage, int] | None:
+        owner = self._empty
+        status = self._functions.rcl_take(self._pointer, owner.address, self._info, None)
+        if status == _NOTHING_WAITING:
+            return None
+        if status:
+            raise RuntimeError(f"rcl_take on {self._topic} failed with code {status}")
+        self._empty = _OwnedImage(self._functions)
+        image, data, number = owner.fields, owner.fields.data, self._info[2]
+        pixels: Any = (ctypes.c_uint8 * data.size).from_address(data.data or owner.address)
+        pixels.owner = owner
+        header = FrameHeader(Stamp(image.sec, image.nanosec), image.frame_id.text.decode(errors="replace"))
+        encoding = image.encoding.text.decode(errors="replace")
+        return (
+            BorrowedImage(
+                header, image.height, image.width, encoding, image.is_bigendian, image.step, pixels
+            ),
+            0 if number == _UNNUMBERED else number,
         )
 
 
@@ -113,18 +136,9 @@ class _ImageFunctions:
         self.create = function("_CREATE_ROS_MESSAGE", pointer)
         self.destroy = function("_DESTROY_ROS_MESSAGE", None, pointer)
         self.fill = function("_CONVERT_FROM_PY", ctypes.c_bool, ctypes.py_object, pointer)
-        self._rcl_take = ctypes.CFUNCTYPE(ctypes.c_int, *[pointer] * 4)(
+        self.rcl_take = ctypes.CFUNCTYPE(ctypes.c_int, *[pointer] * 4)(
             ("rcl_take", ctypes.CDLL(_rclpy.__file__))
         )
-
-    def take(self, subscription: Any) -> tuple[BorrowedImage, int] | None:
-        image, info = _OwnedImage(self), _MessageInfo()
-        status = self._rcl_take(subscription.handle.pointer, image.address, info, None)
-        if status == _NOTHING_WAITING:
-            return None
-        if status:
-            raise RuntimeError(f"rcl_take on {subscription.topic_name} failed with code {status}")
-        return image.borrow(), 0 if info[2] == _UNNUMBERED else info[2]
 
 
 @cache
@@ -152,5 +166,5 @@ def _layout_matches(functions: _ImageFunctions) -> bool:
     owned = _OwnedImage(functions)
     functions.fill(probe, owned.address)
     found = (getattr(owned.fields, name) for name, *_ in _CImage._fields_)
-    numbers = [value.size if isinstance(value, _Sequence) else value for value in found]
+    numbers = [value.size if isinstance(value, _Sequence | _String) else value for value in found]
     return numbers == [-1, 2, 3, 4, 5, 6, 7, 8, 9]

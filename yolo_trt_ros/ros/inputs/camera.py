@@ -33,7 +33,11 @@ class FrameSource(MonitoredCamera, Protocol):
 
 
 class Camera:
-    """Takes a source's frames. Only that source's threads call `put` and `wake`."""
+    """Takes a source's frames. Only that source's threads call `put`, and then `wake` or `run_or_wake`.
+
+    `wake` starts inference on the queued frames. `run_or_wake` runs a short batch on the caller's thread
+    instead, which saves a thread switch.
+    """
 
     def __init__(
         self,
@@ -45,6 +49,7 @@ class Camera:
         now_ns: Callable[[], int] = time.time_ns,
     ) -> None:
         self._index, self._inference = index, inference
+        self.wake, self.run_or_wake = inference.wake, inference.work_here_if_quick
         self._depths = BitDepthEstimator(bit_depth)
         self.health = CameraHealth(source, drops_expected, now_ns)
         self.size_wh: tuple[int, int] | None = None
@@ -72,11 +77,3 @@ class Camera:
     def would_wait(self) -> bool:
         """Whether a frame that is put now must wait for a long batch."""
         return self._inference.is_slow_and_busy
-
-    def run_or_wake(self) -> None:
-        """Like `wake`, but a short batch runs on the caller's thread, which saves a thread switch."""
-        self._inference.work_here_if_quick()
-
-    def wake(self) -> None:
-        """Starts inference on the queued frames."""
-        self._inference.wake()

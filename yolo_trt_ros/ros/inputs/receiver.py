@@ -79,6 +79,7 @@ class Receiver:
         try:
             subscription.deliver(message, number)
             self._after_round(True)  # The executor has services and timers to serve.
+            subscription.after_round()
         except Exception as error:
             self._on_fault(error)
 
@@ -101,10 +102,12 @@ class Receiver:
     def _receive(self, wait_set: WaitSet, subscriptions: list[TopicSubscription]) -> None:
         try:
             while self._receiving:
-                piling_up = False
-                for index in wait_set.wait():
+                ready, piling_up = wait_set.wait(), False
+                for index in ready:
                     subscription = subscriptions[index]
                     piling_up |= subscription.take() and subscription.take()
                 self._after_round(piling_up)
+                for index in ready:
+                    subscriptions[index].after_round()
         except Exception as error:
             self._on_fault(error)

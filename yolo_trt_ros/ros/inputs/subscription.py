@@ -7,7 +7,7 @@ from rclpy.node import Node
 from rclpy.qos import QoSProfile, ReliabilityPolicy
 
 from yolo_trt_ros.ros.compat.subscriptions import create_executor_subscription, create_hidden_subscription
-from yolo_trt_ros.ros.compat.zero_copy import take_function_for
+from yolo_trt_ros.ros.compat.zero_copy import Take, make_take
 from yolo_trt_ros.ros.inputs.silent_topic import why_silent
 from yolo_trt_ros.ros.parameters.settings import NodeSettings
 
@@ -37,7 +37,10 @@ class TopicSubscription:
         self.paused = False  # Its receiver unsubscribes while this is set.
         self.received = self.publisher_count = 0
         self.ros_subscription: Any = None
-        self.take_function = take_function_for(message_type)
+        self.make_take = make_take
+        self._take: Take = lambda: None
+        # For work that no answer needs: the receiver calls it once it has passed a round's messages on.
+        self.after_round: Callable[[], None] = lambda: None
         self.published_type, self.message_type = message_type, message_type
         self.topic, self._setting = topic, setting
         self._on_message, self._depth = on_message, depth
@@ -62,7 +65,6 @@ class TopicSubscription:
         """Subscribes anew. Without a callback for the executor, messages wait for `take`."""
         self.unsubscribe()
         self.reliable, self.message_type = reliable, self.published_type
-        self.take_function = take_function_for(self.message_type)
         policy = ReliabilityPolicy.RELIABLE if reliable else ReliabilityPolicy.BEST_EFFORT
         details = (
             self.node,
@@ -74,15 +76,16 @@ class TopicSubscription:
             self.ros_subscription = create_executor_subscription(*details, executor_callback)
         else:
             self.ros_subscription = create_hidden_subscription(*details)
+            self._take = self.make_take(self.ros_subscription)
 
     def unsubscribe(self) -> None:
         if self.ros_subscription is not None:
             self.node.destroy_subscription(self.ros_subscription)
-        self.ros_subscription, self._last_number = None, 0
+        self.ros_subscription, self._take, self._last_number = None, lambda: None, 0
 
     def take(self) -> bool:
         """Takes one waiting message and delivers it. Returns whether there was one."""
-        taken = self.take_function(self.ros_subscription)
+        taken = self._take()
         if taken is None:
             return False
         self.deliver(*taken)

@@ -8,7 +8,7 @@ from sensor_msgs.msg import Image
 
 from yolo_trt_ros.media.image_messages import Decoder, message_to_frame
 from yolo_trt_ros.media.image_types import IMAGE_TYPES
-from yolo_trt_ros.media.stamps import stamp_nanoseconds
+from yolo_trt_ros.media.stamps import FrameHeader, stamp_nanoseconds
 from yolo_trt_ros.media.video.messages import codec_of
 from yolo_trt_ros.ros.compat.message_types import installed_type
 from yolo_trt_ros.ros.inputs.camera import Camera
@@ -40,7 +40,8 @@ class TopicSource:
     """A `FrameSource` for a topic. Give its `subscription` to a receiver after `start`, and close that first.
 
     A raw image is queued on the receiver's thread, which then starts inference for all its topics at once.
-    A compressed one, or video, is decoded and queued on this source's own thread.
+    A compressed one, or video, is decoded on this source's own thread, which also runs an image's batch
+    if that is short.
     """
 
     _camera: Camera
@@ -59,10 +60,12 @@ class TopicSource:
         self._decoding: QueueWorker[tuple[Any, float]] | None = None
         self._video: VideoTopic | None = None
         self._stamp_gaps = StampGaps()
+        self._unjudged: list[FrameHeader] = []
         message_type = likely_type(topics.name)
         self.subscription: TopicSubscription = _CameraSubscription(
             node, message_type, topics.image, "image_topics", self._on_message, history_depth(settings)
         )
+        self.subscription.after_round = self._infer_loss
         self.name = self.subscription.name
 
     @property
@@ -110,34 +113,39 @@ class TopicSource:
         self._decoding = self._video = None
 
     def _on_message(self, message: Any, missed: int) -> None:
-        received_at, camera = time.monotonic(), self._camera
-        health = camera.health
-        if missed and self.subscription.reliable:
-            health.dropped += missed  # A reliable link skips frames only when a queue at one end is full.
+        received_at, camera, subscription = time.monotonic(), self._camera, self.subscription
+        if missed and subscription.reliable:
+            camera.health.dropped += missed  # A reliable link skips only when a queue at one end is full.
         elif missed:
-            health.lost += missed
-        if self.subscription.message_type is Image:
-            self._infer_loss(message)
-            if not (camera.limit and camera.skips(received_at)):
-                self._queue_frame(message, received_at)
-            return
-        try:
-            codec = codec_of(message)
-        except FrameError as error:
-            health.count_bad_frame(error)
-            return
-        if codec:
-            if self._video is None:
-                self._video = VideoTopic(self._camera, self._gpu_id, self._frames_kept, self._on_fault)
-            self._video.put(message, codec, missed, received_at)
-            return
-        self._infer_loss(message)
+            camera.health.lost += missed
+        is_raw = subscription.message_type is Image
+        if not is_raw:
+            try:
+                codec = codec_of(message)
+            except FrameError as error:
+                camera.health.count_bad_frame(error)
+                return
+            if codec:
+                self._queue_packet(message, codec, missed, received_at)
+                return
+        self._unjudged.append(message.header)
         if camera.limit and camera.skips(received_at):
             return
+        if is_raw:
+            self._queue_frame(message, received_at)
+        else:
+            self._queue_compressed(message, received_at)
+
+    def _queue_packet(self, message: Any, codec: str, missed: int, received_at: float) -> None:
+        if self._video is None:
+            self._video = VideoTopic(self._camera, self._gpu_id, self._frames_kept, self._on_fault)
+        self._video.put(message, codec, missed, received_at)
+
+    def _queue_compressed(self, message: Any, received_at: float) -> None:
         if self._decoding is None:
             self._decoding = QueueWorker("decode", self._decode, self._on_fault, depth=self._frames_kept)
         if self._decoding.put((message, received_at)):
-            health.dropped += 1
+            self._camera.health.dropped += 1
         self._decoding.wake()
 
     def _counts_by_stamps(self) -> bool:
@@ -145,14 +153,16 @@ class TopicSource:
         subscription = self.subscription
         return not (subscription.reliable or subscription.is_numbered) and subscription.publisher_count == 1
 
-    def _infer_loss(self, message: Any) -> None:
+    def _infer_loss(self) -> None:
+        headers, self._unjudged = self._unjudged, []
         if self._counts_by_stamps():
-            self._camera.health.lost += self._stamp_gaps.add(stamp_nanoseconds(message.header))
+            for header in headers:
+                self._camera.health.lost += self._stamp_gaps.add(stamp_nanoseconds(header))
 
     def _decode(self, messages: list[tuple[Any, float]]) -> None:
         for message, received_at in messages:
             self._queue_frame(message, received_at)
-            self._camera.wake()
+            self._camera.run_or_wake()
 
     def _queue_frame(self, message: Any, received_at: float) -> None:
         try:

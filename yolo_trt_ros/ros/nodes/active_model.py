@@ -65,7 +65,7 @@ OnReplace = Callable[[ActiveModel, ActiveModel], None]
 
 
 class ModelSlot:
-    """Owns the current model. Any thread may read `current`, but runs it only inside `borrow`."""
+    """Owns the current model. Any thread may read `current`, but runs it only while it has borrowed it."""
 
     def __init__(self, model: ActiveModel) -> None:
         self.current = model
@@ -75,24 +75,32 @@ class ModelSlot:
         self._lock = threading.Lock()
         self._changed = threading.Condition(self._lock)
 
-    @contextmanager
-    def borrow(self, for_batch: bool = True) -> Iterator[ActiveModel]:
-        """Yields the current model, which stays current until the block ends. Blocks must not nest."""
+    def acquire(self) -> ActiveModel:
+        """Lends the current model, which stays current until `release`. Loans must not nest."""
         with self._lock:
             while self._replacing:
                 self._changed.wait()
             self._borrowers += 1
+        return self.current
+
+    def release(self, after_batch: bool = False) -> None:
+        with self._lock:
+            self._borrowers -= 1
+            if self._replacing or (self._batch_awaited and after_batch):
+                self._changed.notify_all()
+
+    @contextmanager
+    def borrow(self) -> Iterator[ActiveModel]:
+        """Yields the current model, between `acquire` and `release`."""
+        model = self.acquire()
         try:
-            yield self.current
+            yield model
         finally:
-            with self._lock:
-                self._borrowers -= 1
-                if self._replacing or (self._batch_awaited and for_batch):
-                    self._changed.notify_all()
+            self.release()
 
     def decode(self, data: Any) -> Frame:
         """Decodes JPEG or PNG with the current model's backend."""
-        with self.borrow(for_batch=False) as model:
+        with self.borrow() as model:
             return model.detector.decode_as_stored(data)
 
     @contextmanager

@@ -8,7 +8,7 @@ from operator import attrgetter
 
 from yolo_trt_ros.core.detections import Detections
 from yolo_trt_ros.core.frame import Frame
-from yolo_trt_ros.media.stamps import stamp_seconds
+from yolo_trt_ros.media.stamps import FrameHeader, stamp_seconds
 from yolo_trt_ros.ros.health.camera_health import Limits
 from yolo_trt_ros.ros.health.diagnostics import Status
 from yolo_trt_ros.ros.health.padding_advice import padding_advice
@@ -55,6 +55,8 @@ class FramePipeline:
         self._on_result: OnResult | None = None
         self._changing = False
         self._model, self._trackers, self._outputs = resources.model, resources.trackers, resources.outputs
+        self._detections_output, *self._other_outputs = self._outputs
+        self._mask_outputs = [output for output in self._outputs if output.uses_masks]
         self._orientations, self._transforms = resources.orientations, resources.transforms
         self._image_publishers = list(resources.image_publishers.values())
         self._padding_checked = bool(settings.views_per_frame > 1 or settings.regions)  # Their shapes differ.
@@ -159,7 +161,8 @@ class FramePipeline:
                 logger.info("%s", advice)
 
     def _run_batch(self, batch: list[QueuedFrame]) -> None:
-        with self._model.borrow() as model:
+        model = self._model.acquire()  # `borrow` would put four more calls in the frame's way.
+        try:
             self._detect(model, batch)
             while self._to_explain:  # Last, so that no answer of this batch waits for it.
                 camera, frame = self._to_explain.pop()
@@ -167,21 +170,19 @@ class FramePipeline:
                 empty_arrays.explain(
                     frame, model.detector, model.detector.settings.confidence_threshold, len(self._cameras)
                 )
+        finally:
+            self._model.release(after_batch=True)
 
     def _detect(self, model: ActiveModel, batch: list[QueuedFrame]) -> None:
         detector = model.detector
         if model.task == "segment":
-            detector.with_masks = bool(self._on_result) or any(
-                output.uses_masks and output.has_subscribers(each.camera)
-                for output in self._outputs
-                for each in batch
-            )
+            detector.with_masks = self._wants_masks(batch)
         try:
             frames = [
                 each.frame if isinstance(each.frame, Frame) else detector.decode_as_stored(each.frame)
                 for each in batch
             ]
-            results = detector.detect_batch(frames, map(_CAMERA, batch))
+            found = detector.detect_batch(frames, map(_CAMERA, batch))
         except FrameError as error:
             if len(batch) == 1:
                 self._cameras[batch[0].camera].health.count_bad_frame(error)
@@ -189,31 +190,49 @@ class FramePipeline:
             for queued in batch:  # To find the bad frame, and answer the others.
                 self._detect(model, [queued])
             return
-        for queued, frame, detections in zip(batch, frames, results, strict=True):
-            self._publish(model, queued, frame, detections)
-
-    def _publish(self, model: ActiveModel, queued: QueuedFrame, frame: Frame, detections: Detections) -> None:
-        camera, header, _, received_at = queued
-        if self._trackers:
-            tracker, selection = self._trackers[camera], model.detector.selection
-            threshold = selection.thresholds_of(detections)
-            orientation = self._orientations.at(camera, header, frame) if self._orientations else None
-            detections = tracker.update(
-                detections,
-                stamp_seconds(header),
-                frame,
-                confidence_threshold=threshold,
-                orientation=orientation,
+        results = []
+        for (camera, header, _, received_at), frame, detections in zip(batch, frames, found, strict=True):
+            if self._trackers:
+                detections = self._track(model, camera, header, frame, detections)
+            result = FrameResult(
+                camera, header, frame, detections, model.labels, model.class_ids, received_at
             )
-            detections = selection.without_weak_boxes(detections)
-        result = FrameResult(camera, header, frame, detections, model.labels, model.class_ids, received_at)
+            if camera in self._publishing:  # Asking for subscribers would only delay the usual case.
+                self._detections_output.publish(result)
+            results.append(result)
+        for result in results:
+            self._follow_up(model, result)
+
+    def _wants_masks(self, batch: list[QueuedFrame]) -> bool:
+        for output in self._mask_outputs:
+            for queued in batch:
+                if output.has_subscribers(queued.camera):
+                    return True
+        return self._on_result is not None
+
+    def _track(
+        self, model: ActiveModel, camera: int, header: FrameHeader, frame: Frame, detections: Detections
+    ) -> Detections:
+        selection = model.detector.selection
+        tracked = self._trackers[camera].update(
+            detections,
+            stamp_seconds(header),
+            frame,
+            confidence_threshold=selection.thresholds_of(detections),
+            orientation=self._orientations.at(camera, header, frame) if self._orientations else None,
+        )
+        return selection.without_weak_boxes(tracked)
+
+    def _follow_up(self, model: ActiveModel, result: FrameResult) -> None:
+        """Passes a result to the other outputs and to `on_result`, and counts it."""
+        camera = result.camera
         if camera in self._publishing:
-            for output in self._outputs:
+            for output in self._other_outputs:
                 if output.has_subscribers(camera):
                     output.publish(result)
         if (on_result := self._on_result) and (model.task != "segment" or model.detector.with_masks):
             on_result(self._sources[camera].name, result)
         health = self._cameras[camera].health
-        health.count_answer(received_at, header)
-        if not detections.scores.size and health.empty_arrays.count(health.answered):
-            self._to_explain.append((camera, frame))
+        health.count_answer(result.received_at, result.header)
+        if not result.detections.scores.size and health.empty_arrays.count(health.answered):
+            self._to_explain.append((camera, result.frame))

@@ -77,7 +77,7 @@ class DetectorResources:
         paused_indices(settings, self.topics)
         before = self.model.current.detector.selection.confidence
         self.changer.update(values)
-        with self.model.borrow(for_batch=False) as model:  # So that a newer model's names are the last word.
+        with self.model.borrow() as model:  # So that a newer model's names are the last word.
             if model.detector.selection.confidence != before:
                 self._announce(model)
 

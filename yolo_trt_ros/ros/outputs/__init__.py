@@ -8,7 +8,7 @@ from yolo_trt_ros.ros.outputs.masks import MasksOutput
 from yolo_trt_ros.ros.outputs.output import Output
 from yolo_trt_ros.ros.outputs.tracks import TracksOutput
 
-# In the order of publishing: the most urgent first.
+# In the order of publishing: the most urgent first. A whole batch's `detections` go before all else.
 OUTPUT_TYPES: tuple[type[Output], ...] = (
     Detections2DOutput,
     TracksOutput,

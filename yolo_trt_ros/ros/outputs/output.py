@@ -72,7 +72,7 @@ class Output(ABC):
 
     @abstractmethod
     def publish(self, result: FrameResult) -> None:
-        """Publishes a result, or queues it. Called only while its camera's topic has a subscriber."""
+        """Publishes a result, or queues it. But for `detections`, only while the topic has a subscriber."""
 
     def history_depth(self) -> int:
         """Returns the publishers' QoS history depth."""
