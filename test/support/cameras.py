@@ -3,9 +3,6 @@
 import itertools
 import os
 import queue
-import shutil
-import socket
-import subprocess
 import threading
 import time
 from contextlib import closing, contextmanager, suppress
@@ -16,8 +13,8 @@ import av
 import numpy as np
 import pytest
 import simplejpeg
-import yaml
 
+from support.rtsp import RtspServer
 from yolo_trt_ros.media.cameras.address import CameraAddress
 from yolo_trt_ros.media.cameras.capture_thread import CaptureThread, make_reader
 from yolo_trt_ros.media.cameras.reader import Capture
@@ -25,7 +22,6 @@ from yolo_trt_ros.media.drawing import to_picture
 from yolo_trt_ros.media.images import decode_image
 
 PATIENCE = float(os.environ.get("YOLO_TRT_TEST_PATIENCE", 120))
-PASSWORD = "s3cr3t"
 _BITS = 16
 
 
@@ -111,57 +107,35 @@ def require_gstreamer():
     pytest.importorskip("gi", reason="needs GStreamer and PyGObject")
 
 
-class RtspCamera:
-    """A real RTSP server, MediaMTX, and a thread that sends it H.264 or H.265. Reading needs a password."""
+class RtspCamera(RtspServer):
+    """A real RTSP server, and a thread that sends it video through FFmpeg."""
 
-    def __init__(self, folder, picture=numbered, codec="libx264", rate=30):
-        if not shutil.which("mediamtx"):
-            pytest.skip("needs mediamtx")
-        with socket.socket() as free:
-            free.bind(("127.0.0.1", 0))
-            self._address = f"127.0.0.1:{free.getsockname()[1]}"
-        self.url = f"rtsp://robot:{PASSWORD}@{self._address}/front"
+    def __init__(self, folder, picture=numbered, codec="libx264", rate=30, **settings):
+        super().__init__(folder, **settings)
+        self.publish_url = f"rtsp://{self.address}/front"
         self.sent_at, self.paused = {}, False
         self._picture, self._codec, self._rate, self._numbers = picture, codec, rate, itertools.count()
-        self._config = folder / "mediamtx.yml"
-        settings = {
-            "logLevel": "error",
-            "rtspAddress": self._address,
-            "rtspTransports": ["tcp"],
-            **dict.fromkeys(["rtmp", "hls", "webrtc", "srt"], False),
-            "authInternalUsers": [
-                {"user": "any", "permissions": [{"action": "publish"}]},
-                {"user": "robot", "pass": PASSWORD, "permissions": [{"action": "read"}]},
-            ],
-            "paths": {"front": None},
-        }
-        self._config.write_text(yaml.safe_dump(settings))
 
     @contextmanager
     def running(self):
         stop = threading.Event()
         sender = threading.Thread(target=self._send, args=[stop])
-        with subprocess.Popen(["mediamtx", self._config], cwd=self._config.parent) as server:
-            try:
-                until(self._is_listening)
+        try:
+            with super().running():
                 before = len(self.sent_at)
                 sender.start()
                 until(lambda: len(self.sent_at) > before + 1)
                 yield self
-            finally:
-                server.kill()
-                stop.set()
-                if sender.ident:
-                    sender.join()
-
-    def _is_listening(self):
-        host, port = self._address.split(":")
-        with socket.socket() as probe:
-            return probe.connect_ex((host, int(port))) == 0
+        finally:
+            stop.set()
+            if sender.ident:
+                sender.join()
 
     def _send(self, stop):
-        url, options = f"rtsp://{self._address}/front", {"rtsp_transport": "tcp"}
-        encoding = {"preset": "ultrafast", "tune": "zerolatency", "g": "5"}
+        url, options = self.publish_url, {"rtsp_transport": "tcp", "tls_verify": "0"}
+        encoding = {"g": "5"} | (
+            {"preset": "ultrafast", "tune": "zerolatency"} if "x26" in self._codec else {}
+        )
         encoding |= {"x265-params": "log-level=none"} if self._codec == "libx265" else {}
         with suppress(av.FFmpegError), av.open(url, "w", "rtsp", container_options=options) as container:
             stream = add_stream(

@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.cameras import (
-    PASSWORD,
     RtspCamera,
     Watcher,
     captures_of,
@@ -18,6 +17,7 @@ from support.cameras import (
     send_jpegs,
     write_video,
 )
+from support.rtsp import PASSWORD
 from support.video import write_video_file
 
 from yolo_trt_ros.media.cameras.reader import CameraError, Capture

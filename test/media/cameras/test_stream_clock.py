@@ -8,12 +8,15 @@ from yolo_trt_ros.media.cameras.stream_clock import StreamClock
 MS, PERIOD = 10**6, 33_333_333
 
 
-def run(pts, arrivals, work=MS, held_back=False):
+def run(pts, arrivals, work=MS, wholes=None, reports=()):
     """Reads packets as they arrive, with `work` for each one decoded. Returns stamps, or NaN if skipped."""
-    clock, now, stamps = StreamClock(held_back), int(arrivals[0]), []
-    for pts_ns, arrival in zip(map(int, pts), map(int, arrivals), strict=True):
-        asked, now = now, max(now, arrival)
-        skipped = clock.observe(pts_ns, asked, now)
+    clock, now, stamps = StreamClock(), int(arrivals[0]), []
+    wholes, reports = arrivals if wholes is None else wholes, list(reports)
+    for pts_ns, arrival, whole in np.column_stack([pts, arrivals, wholes]).astype(int).tolist():
+        asked, now = now, max(now, whole)
+        while reports and reports[0][1] <= now:
+            clock.observe_report(*reports.pop(0))
+        skipped = clock.observe(pts_ns, asked, arrival if whole > arrival else now, now)
         stamps.append(np.nan if skipped else clock.time_of(pts_ns))
         now += 0 if skipped else work
     return np.array(stamps)
@@ -26,8 +29,20 @@ def test_jitter_and_drift_move_no_stamp_by_a_millisecond(drift, held_back):
     captured = 10**12 + PERIOD * np.arange(9000)
     arrivals = captured + random.exponential(3 * MS, len(captured)) * (random.random(len(captured)) < 0.8)
     pts = (captured[:-1] - captured[0]) * (1 + drift)
-    stamps = run(pts, arrivals[1:] if held_back else arrivals[:-1], held_back=held_back)
+    stamps = run(pts, arrivals[:-1], wholes=arrivals[1:] if held_back else None)
     assert np.abs(stamps - captured[:-1])[30:].max() < MS
+
+
+@pytest.mark.parametrize("encoding", [2 * MS, 180 * MS])
+def test_reports_take_the_encoding_time_off_and_a_wrong_one_changes_nothing(encoding):
+    captured = 10**12 + PERIOD * np.arange(1500)
+    arrivals = captured + encoding + np.random.default_rng(0).exponential(MS / 2, len(captured))
+    errors = [0, 90 * MS, 0, 3600 * 10**9, -200 * MS, 0, -3600 * 10**9, 0, 0]
+    times = [10**12 + 5 * 10**9 * index for index in range(len(errors))]
+    reports = [(at - 7 - error, at) for at, error in zip(times, errors, strict=True)]
+    stamps = run(captured - 7, arrivals, reports=reports)
+    assert np.abs(stamps - captured)[40:].max() < MS
+    assert np.diff(stamps).min() > 0.4 * PERIOD
 
 
 def test_frames_that_the_network_held_up_keep_their_capture_time():

@@ -8,10 +8,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import simplejpeg
-from support.cameras import PASSWORD, RtspCamera, http_server, require_gstreamer, send_jpegs, write_video
+from support.cameras import RtspCamera, http_server, require_gstreamer, send_jpegs, write_video
 from support.colour_model import box_of, paint
 from support.data import ROOT
 from support.ros import class_ids, image_message, xyxy
+from support.rtsp import PASSWORD
 
 # isort: split
 from rosgraph_msgs.msg import Clock

@@ -8,6 +8,7 @@ from yolo_trt_ros.media.cameras.address import CameraAddress, Kind
 from yolo_trt_ros.media.cameras.gstreamer import GStreamerReader
 from yolo_trt_ros.media.cameras.network_stream import StreamReader
 from yolo_trt_ros.media.cameras.reader import CameraError, Capture, Reader
+from yolo_trt_ros.media.cameras.rtsp.reader import RtspReader
 from yolo_trt_ros.media.cameras.v4l2.device import DeviceReader
 from yolo_trt_ros.media.cameras.video_file import FileReader
 from yolo_trt_ros.util.errors import FrameError, SettingError
@@ -25,7 +26,8 @@ _LONGEST_JOIN_SECONDS = 2.0
 
 
 def make_reader(address: CameraAddress, gpu_id: int | None = None, keep_all: bool = False) -> Reader:
-    return _READERS[address.kind](address, gpu_id, keep_all)
+    is_rtsp = address.kind == "stream" and address.location.startswith("rtsp")
+    return (RtspReader if is_rtsp else _READERS[address.kind])(address, gpu_id, keep_all)
 
 
 class CaptureThread:

@@ -1,23 +1,26 @@
-"""Reads an RTSP or HTTP stream through FFmpeg."""
+"""Reads a stream through FFmpeg: any over HTTP, and those over RTSP that `rtsp` leaves to it."""
 
 import errno
 import time
+from collections.abc import Iterator
 from typing import Any
 
+from yolo_trt_ros.media.cameras.live_stream import CodedPicture, live_captures
 from yolo_trt_ros.media.cameras.packets import PacketDecoder, decoded_images, paced, played_once, video_stream
 from yolo_trt_ros.media.cameras.reader import (
     STALL_SECONDS,
     START_SECONDS,
     CameraError,
-    Capture,
     Captures,
     Reader,
 )
 from yolo_trt_ros.media.cameras.stream_clock import StreamClock
 from yolo_trt_ros.media.stamps import NANOSECONDS
-from yolo_trt_ros.media.video.bitstream import CODECS
 from yolo_trt_ros.media.video.pyav import pyav
-from yolo_trt_ros.util.errors import FrameError
+
+CHECK_ADDRESS = "Check the address, and that the camera is on."
+CHECK_LOGIN = "Check the user and password, and write @, /, ? and # in them as %40, %2F, %3F and %23."
+CHECK_PATH = "Check the URL's path, and that the camera is streaming."
 
 _OPTIONS = {
     # FFmpeg's own timeout: PyAV's would take the GIL at every read from the socket.
@@ -61,17 +64,23 @@ class StreamReader(Reader):
         if not is_recording and not self.stop.is_set():
             if time.monotonic() - asked >= STALL_SECONDS and not self.waiting:
                 raise self.stalled()
-            raise CameraError(f"{self.address} has closed the stream. Check the camera and the network.")
+            raise self.closed()
+
+    def closed(self) -> CameraError:
+        return CameraError(f"{self.address} has closed the stream. Check the camera and the network.")
+
+    def unreadable(self, cause: str, remedy: str) -> CameraError:
+        return CameraError(f"{self.address} cannot be read: {cause}. {remedy}")
 
     def _live(self, container: Any, stream: Any) -> Captures:
-        codec = stream.codec_context.codec.canonical_name
-        # FFmpeg finds the end of an H.264 or H.265 picture in RTP only by the start of the next.
-        held_back = container.format.name == "rtsp" and codec in CODECS
-        clock = StreamClock(held_back, bool(stream.codec_context.has_b_frames))
-        decoder = PacketDecoder(self, codec, stream.codec_context.extradata)
-        tick_ns = float(stream.time_base) * NANOSECONDS
+        codec, clock = stream.codec_context, StreamClock()
         timed = container.format.name not in _WITHOUT_TIMESTAMPS
-        asked = time.monotonic_ns()
+        clock.caught_up = not timed
+        decoder = PacketDecoder(self, codec.codec.canonical_name, codec.extradata)
+        return live_captures(self, decoder, clock, self._demuxed(container, stream, timed))
+
+    def _demuxed(self, container: Any, stream: Any, timed: bool) -> Iterator[CodedPicture]:
+        tick_ns = float(stream.time_base) * NANOSECONDS
         for packet in container.demux(stream):
             arrived = time.monotonic_ns()
             if self.stop.is_set() or not packet.size:
@@ -79,28 +88,18 @@ class StreamReader(Reader):
             pts_ns = None if timed else arrived
             if timed and packet.pts is not None:
                 pts_ns = round(packet.pts * tick_ns)
-            if pts_ns is not None and clock.observe(pts_ns, asked, arrived):
-                self.lost += 1
-                decoder.skip_to_key_frame("decoding fell behind the stream")
-            else:
-                for shown_ns, image in decoder.decode(packet, pts_ns):
-                    if isinstance(image, FrameError):
-                        yield image
-                    # What FFmpeg buffered while it opened the stream is old.
-                    elif shown_ns is not None and (clock.caught_up or not timed):
-                        yield Capture(image, clock.time_of(shown_ns))
-            asked = time.monotonic_ns()
+            yield CodedPicture(packet, pts_ns, arrived)
 
     def _failure(self, error: Any) -> CameraError:
         av = pyav()
         if error.errno == errno.ETIMEDOUT or isinstance(error, av.error.ExitError):
             return self.stalled()
         if isinstance(error, av.error.HTTPUnauthorizedError | av.error.HTTPForbiddenError):
-            remedy = "Check the user and password, and write @, / and # in them as %40, %2F and %23."
+            remedy = CHECK_LOGIN
         elif isinstance(error, av.error.HTTPNotFoundError):
-            remedy = "Check the URL's path, and that the camera is streaming."
+            remedy = CHECK_PATH
         elif isinstance(error, av.error.InvalidDataError):
             remedy = "Check that the URL is that of the stream itself, and not of a page that shows it."
         else:
-            remedy = "Check the address, and that the camera is on."
-        return CameraError(f"{self.address} cannot be read: {error.strerror}. {remedy}")
+            remedy = CHECK_ADDRESS
+        return self.unreadable(error.strerror, remedy)

@@ -31,27 +31,27 @@ class PacketDecoder:
     def __init__(self, reader: Reader, codec: str, extradata: bytes | None = None) -> None:
         self._reader = reader
         try:
-            self._video = None if codec == "mjpeg" else VideoDecoder(codec, reader.gpu_id, extradata)
+            self.video = None if codec == "mjpeg" else VideoDecoder(codec, reader.gpu_id, extradata)
         except FrameError as error:
             raise CameraError(f"{reader.address}: {error}") from None
 
     def decode(self, packet: Any, tag: Any) -> list[tuple[Any, Image]]:
         """Returns the images that are now ready, each after its packet's tag."""
-        if not self._video:
+        if not self.video:
             return [(tag, bytes(packet))]
-        was_waiting = self._video.waiting
-        images = self._images(self._video.decode(packet, tag))
-        if self._video.waiting and not was_waiting:
-            images.append((tag, FrameError(f"The video skips to a key frame: {self._video.waiting}.")))
+        was_waiting = self.video.waiting
+        images = self._images(self.video.decode(packet, tag))
+        if self.video.waiting and not was_waiting:
+            images.append((tag, FrameError(f"The video skips to a key frame: {self.video.waiting}.")))
         return images
 
     def skip_to_key_frame(self, reason: str) -> list[tuple[Any, Image]]:
         """Returns the images that the decoder had held back."""
-        return self._images(self._video.mark_loss(reason)) if self._video else []
+        return self._images(self.video.mark_loss(reason)) if self.video else []
 
     def _images(self, pictures: list[Picture]) -> list[tuple[Any, Image]]:
-        assert self._video
-        self._reader.waiting = self._video.waiting
+        assert self.video
+        self._reader.waiting = self.video.waiting
         images = [(tag, _image(picture)) for tag, picture in pictures]
         if images and isinstance(frame := images[0][1], Frame):
             self._reader.memory = "device" if isinstance(frame.memory, DeviceRows) else "pageable"

@@ -1,6 +1,6 @@
 """Reads the headers of H.264 and H.265 packets that have start codes (Annex B)."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 CODECS = ("h264", "hevc")
@@ -70,7 +70,25 @@ class ParameterSets:
             self._units = [*older, *units][-_MAX_SETS:]
 
     def __bytes__(self) -> bytes:
-        return b"".join(b"\0" + _START + unit for unit in self._units)
+        return with_start_codes(self._units)
+
+
+def with_start_codes(units: Iterable[bytes]) -> bytes:
+    return b"\0\0\0\1".join([b"", *units])
+
+
+def split_units(data: bytes) -> list[bytes]:
+    """Returns the NAL units before, between and after any start codes."""
+    return [unit for each in data.split(_START) if (unit := each.rstrip(b"\0"))]
+
+
+def is_slice(codec: str, unit: bytes) -> bool:
+    return _unit_type(codec, unit[0]) in (_H264_SLICES if codec == "h264" else _HEVC_SLICES)
+
+
+def is_first_slice(codec: str, unit: bytes) -> bool:
+    """Tells whether a slice begins its picture. In both codecs, the first bit of its header says so."""
+    return (unit[1:2] if codec == "h264" else unit[2:3]) >= b"\x80"
 
 
 def _unit_type(codec: str, first_byte: int) -> int:

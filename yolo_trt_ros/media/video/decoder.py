@@ -47,6 +47,15 @@ class VideoDecoder:
         self._tags: dict[int, Any] = {}
         self._count = 0
 
+    @property
+    def has_b_frames(self) -> bool:
+        return bool(self._context.has_b_frames)
+
+    @property
+    def stated_rate(self) -> float | None:
+        """The frame rate in the stream's headers, once a picture has been decoded."""
+        return float(self._context.framerate or 0) or None
+
     def decode(self, packet: Any, tag: Any = None) -> list[Picture]:
         """Takes one picture's av.Packet or bytes. Returns the pictures now ready, in the order of showing.
 
