@@ -2,83 +2,137 @@
 
 python benchmarks/camera_soak.py --backend cpu
 
-frames: tiny H.264 and raw files, and a GStreamer pipeline, all at a high rate.
-reconnects: an RTSP server (mediamtx) that is stopped and started, and a pipeline that keeps failing.
+frames: small H.264 streams over RTSP, H.264 files and raw files, all at a high rate.
+reconnects: ten RTSP cameras on a server that is stopped and started.
+Both need mediamtx on PATH. With GStreamer, a pipeline joins them; in the second it keeps failing.
 """
 
 import argparse
-import sys
+import math
 import tempfile
+import threading
+import time
+import traceback
 from contextlib import closing, contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 
 import node_rig as rig
 import psutil
-from diagnostic_msgs.msg import DiagnosticArray
-from own_cameras import write_clip
+from own_cameras import StampConsumer, encode_second, write_clip
+from rtsp_cameras import RtspServer, cameras
 
-sys.path.append(str(rig.HERE.parent / "test"))
-from support.cameras import RtspCamera
+# isort: split
+from diagnostic_msgs.msg import DiagnosticArray
 from support.colour_model import write_colour_model
 
-RATE = 800
 PIPELINE = "gst:videotestsrc is-live=true ! video/x-raw,format=NV12,width=64,height=48,framerate={}/1"
+VIDEO_SIZE = 256, 144  # NVDEC refuses much smaller ones.
+CAMERAS_OF_A_KIND, RECONNECTING_CAMERAS = 4, 10
+
+
+class WatchedNode:
+    """Follows the counts that the node gives for each camera in /diagnostics."""
+
+    def __init__(self, consumer, process, names):
+        self._consumer, self._process, self._names = consumer, process, names
+        self._values, self._started = {}, time.monotonic()
+        consumer.node.create_subscription(DiagnosticArray, "/diagnostics", self._note, 1)
+        consumer.until(lambda: self._values, process, 180)  # It may have an engine to build.
+        rig.heading(
+            "Seconds", "Frames", "Answers", "Reconnects", "Host MB", "GPU MB", "Threads", "Descriptors"
+        )
+
+    def total(self, key):
+        return sum(int(values[key]) for values in self._values.values())
+
+    def until(self, condition, seconds=rig.PATIENCE_SECONDS):
+        try:
+            self._consumer.until(condition, self._process, seconds)
+        except SystemExit:
+            print(self._values)
+            raise
+
+    def until_answered(self, names):
+        """Waits until each of those cameras has an answer for a frame from after this call."""
+        stamps, now = self._consumer.stamps, time.time()
+        self.until(lambda: all(stamps[name.encode()][-1:] > [now] for name in names))
+
+    def report(self, reconnects=0):
+        process = psutil.Process(self._process.pid)
+        counts = self.total("received"), len(self._consumer.ages_ms), reconnects
+        memory = f"{rig.host_megabytes(process):.1f}", f"{rig.gpu_megabytes():.0f}"
+        rig.row(
+            round(time.monotonic() - self._started),
+            *counts,
+            *memory,
+            process.num_threads(),
+            process.num_fds(),
+        )
+
+    def report_memory_kinds(self):
+        kinds = {
+            (name.rstrip("0123456789"), values.get("memory", "?")) for name, values in self._values.items()
+        }
+        print(f"\n- Frames lay in: {', '.join(map(' '.join, sorted(kinds)))}.")
+
+    def _note(self, message):
+        for status in message.status:
+            if (name := status.name.rpartition(" ")[2]) in self._names:
+                self._values[name] = {item.key: item.value for item in status.values}
 
 
 @contextmanager
-def watched_node(arguments, cameras):
-    """Yields `wait(key, count)`, which waits for every camera's count, `report(key)`, and both ends."""
-    counts = {}
-
-    def note(message):
-        for status in message.status:
-            if (name := status.name.rpartition(" ")[2]) in cameras:
-                counts[name] = {item.key: item.value for item in status.values}
-
-    def wait(key, count):
-        consumer.until(lambda: counts and all(int(each[key]) >= count for each in counts.values()), node, 300)
-
-    def report(key):
-        process, counted = (
-            psutil.Process(node.pid),
-            ", ".join(f"{name} {each[key]}" for name, each in counts.items()),
-        )
-        memory = f"{rig.host_megabytes(node):.1f}", f"{rig.gpu_megabytes():.0f}"
-        rig.row(f"{key}: {counted}", len(consumer.ages_ms), *memory, process.num_threads(), process.num_fds())
-
-    rig.heading("After", "Answers", "Host MB", "GPU MB", "Threads", "Descriptors")
+def watched_node(arguments, addresses, pipeline):
+    addresses = addresses | ({"gst": pipeline} if find_spec("gi") else {})
     with (
-        closing(rig.Consumer([f"{name}/detections" for name in cameras])) as consumer,
-        rig.detector(arguments, cameras=list(cameras.values()), camera_names=list(cameras)) as node,
+        closing(StampConsumer([f"{name}/detections" for name in addresses])) as consumer,
+        rig.detector(arguments, cameras=list(addresses.values()), camera_names=list(addresses)) as process,
     ):
-        consumer.node.create_subscription(DiagnosticArray, "/diagnostics", note, 1)
-        yield wait, report, consumer, node
+        node = WatchedNode(consumer, process, addresses)
+        yield node
+        node.report_memory_kinds()
+
+
+def clip(size, rate):
+    return argparse.Namespace(size=size, rate=rate, image=rig.HERE.parent / "docs/demo.jpg")
+
+
+def rtsp_server(folder, count, rate):
+    """Returns a server, its URLs by name, and the pictures to send it."""
+    names = [f"rtsp{index}" for index in range(count)]
+    server = RtspServer(folder, names)
+    pictures = [data for data, _ in encode_second(clip(VIDEO_SIZE, rate), "libx264", "yuv420p")]
+    return server, dict(zip(names, server.urls, strict=True)), pictures
 
 
 def frames(arguments, folder):
-    clip = argparse.Namespace(size=(32, 32), rate=RATE, image=rig.HERE.parent / "docs/demo.jpg")
-    cameras = {"h264": str(folder / "a.mp4"), "raw": str(folder / "a.avi"), "gst": PIPELINE.format(RATE)}
-    for name, codec, pixels in (("h264", "libx264", "yuv420p"), ("raw", "rawvideo", "yuyv422")):
-        write_clip(cameras[name], clip, codec, pixels, 2 * arguments.frames / RATE)
-    with watched_node(arguments, cameras) as (wait, report, _, _):
-        for share in (0.1, 0.4, 0.7, 1):
-            wait("received", share * arguments.frames)
-            report("received")
+    rate = arguments.rate
+    server, addresses, pictures = rtsp_server(folder, CAMERAS_OF_A_KIND, rate)
+    seconds = 30 + 2 * arguments.frames / (3 * CAMERAS_OF_A_KIND * rate)
+    write_clip(folder / "video.mp4", clip(VIDEO_SIZE, rate), "libx264", "yuv420p", seconds)
+    write_clip(folder / "raw.avi", clip((32, 32), rate), "rawvideo", "yuyv422", seconds)
+    for path in (folder / "video.mp4", folder / "raw.avi"):
+        for index in range(CAMERAS_OF_A_KIND):
+            (link := path.with_stem(f"{path.stem}{index}")).symlink_to(path)
+            addresses[link.stem] = str(link)
+    with (
+        server.running(),
+        cameras(server, pictures, rate),
+        watched_node(arguments, addresses, PIPELINE.format(rate)) as node,
+    ):
+        for share in (0.1, 0.25, 0.5, 0.75, 1):
+            node.until(lambda share=share: node.total("received") >= share * arguments.frames, seconds)
+            node.report()
 
 
 def reconnects(arguments, folder):
-    server = RtspCamera(folder)
-    cameras = {"rtsp": server.url, "gst": PIPELINE.format(30) + " ! identity error-after=3"}
-    with watched_node(arguments, cameras) as (wait, report, consumer, node):
-        wait("received", 0)
-        for count in range(1, arguments.reconnects + 1):
-            with server.running():
-                consumer.spin(0.1)  # for the last connection's answers
-                consumer.last_answer = b""
-                consumer.until(lambda: b"rtsp" in consumer.last_answer, node)
-                if count % max(1, arguments.reconnects // 10) == 0:
-                    wait("reconnects", count - 1)
-                    report("reconnects")
+    server, addresses, pictures = rtsp_server(folder, RECONNECTING_CAMERAS, 30)
+    with watched_node(arguments, addresses, PIPELINE.format(30) + " ! identity error-after=3") as node:
+        for restarts in range(1 + math.ceil(arguments.reconnects / RECONNECTING_CAMERAS)):
+            with server.running(), cameras(server, pictures, 30, worker=threading.Thread):
+                node.until_answered(addresses)
+                node.report(restarts * RECONNECTING_CAMERAS)
 
 
 def main():
@@ -86,15 +140,21 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--backend", default="tensorrt", choices=["tensorrt", "cpu"])
     parser.add_argument("--cases", nargs="+", choices=cases, default=list(cases))
-    parser.add_argument("--frames", type=int, default=100_000, help="From each camera.")
-    parser.add_argument("--reconnects", type=int, default=100)
-    arguments = parser.parse_args()
+    parser.add_argument("--frames", type=int, default=100_000, help="From all cameras together.")
+    parser.add_argument("--rate", type=int, default=180, help="Of each camera, for `frames`.")
+    parser.add_argument("--reconnects", type=int, default=100, help="Of all RTSP cameras together.")
+    arguments, failed = parser.parse_args(), False
     with tempfile.TemporaryDirectory() as folder:
         arguments.model = write_colour_model(Path(folder, "colours.onnx"))
         for name in arguments.cases:
-            cases[name](arguments, Path(folder))
+            try:
+                cases[name](arguments, Path(folder))
+            except (Exception, SystemExit):
+                traceback.print_exc()
+                failed = True
             print()
+    return failed
 
 
 if __name__ == "__main__":
-    main()
+    raise SystemExit(main())

@@ -5,15 +5,19 @@ python benchmarks/own_cameras.py --data DIR
 camera: a raw YUYV video at its pace stands in for a camera on both sides. Ours reads it itself. On the other
 side a driver node reads it, converts it to BGR and publishes it to the usual node around Ultralytics; the CPU
 time is that of both. Each side's CPU time includes its reading of the file, which a camera does by DMA.
-streams: many H.264 files at their pace, each standing in for a network stream.
+streams: many H.264 streams of 6 Mbit/s at 1080p, over RTSP from MediaMTX. Only the node's CPU time counts.
+files: the same from files at their pace. `streams` does this where mediamtx is not on PATH.
 """
 
 import argparse
 import math
+import shutil
+import struct
 import tempfile
 import time
 import traceback
-from contextlib import ExitStack, closing
+from collections import defaultdict
+from contextlib import ExitStack, closing, contextmanager
 from fractions import Fraction
 from pathlib import Path
 
@@ -22,6 +26,7 @@ import node_rig as rig
 import numpy as np
 from node_latency import plain_node
 from PIL import Image
+from rtsp_cameras import RtspServer, cameras
 
 # isort: split
 from diagnostic_msgs.msg import DiagnosticArray
@@ -32,20 +37,30 @@ SETTLING_SECONDS = 1.0
 START_SECONDS = 180  # The node may have an engine to build.
 
 
-def write_clip(path, arguments, codec, pixel_format, seconds):
-    """Writes the picture, panning to and fro. One second is encoded, and its packets are repeated."""
+def encode_second(arguments, codec, pixel_format):
+    """Encodes the picture, panning to and fro. Returns each packet's bytes, and whether it is a key frame."""
     (width, height), rate = arguments.size, arguments.rate
     pixels = np.asarray(Image.open(arguments.image).convert("RGB").resize((width, height)))
+    encoder, packets = av.CodecContext.create(codec, "w"), []
+    encoder.width, encoder.height, encoder.pix_fmt = width, height, pixel_format
+    encoder.time_base, encoder.framerate = Fraction(1, rate), rate
+    if codec != "rawvideo":
+        encoder.bit_rate = round(6e6 * width * height / (1920 * 1080))
+        encoder.options = {"preset": "superfast", "tune": "zerolatency", "g": str(rate)}
+    for index in range(rate):
+        shifted = np.roll(pixels, 2 * min(index, rate - 1 - index), axis=1)
+        packets += encoder.encode(av.VideoFrame.from_ndarray(shifted, "rgb24"))
+    return [(bytes(each), each.is_keyframe) for each in packets + encoder.encode(None)]
+
+
+def write_clip(path, arguments, codec, pixel_format, seconds):
+    """Writes one second's packets again and again. Returns how many frames that makes."""
+    (width, height), rate = arguments.size, arguments.rate
+    packets = encode_second(arguments, codec, pixel_format)
     with av.open(path, "w") as container:
-        stream = container.add_stream(codec, rate, width=width, height=height, pix_fmt=pixel_format)
-        if codec != "rawvideo":
-            stream.codec_context.bit_rate = round(6e6 * width * height / (1920 * 1080))
-            stream.codec_context.options = {"preset": "superfast", "tune": "zerolatency", "g": str(rate)}
-        packets = []
-        for index in range(rate):
-            shifted = np.roll(pixels, 2 * min(index, rate - 1 - index), axis=1)
-            packets += stream.encode(av.VideoFrame.from_ndarray(shifted, "rgb24"))
-        packets = [(bytes(each), each.is_keyframe) for each in packets + stream.encode(None)]
+        add_stream = container.add_stream if codec == "rawvideo" else container.add_mux_stream
+        pixels = {"pix_fmt": pixel_format} if codec == "rawvideo" else {}
+        stream = add_stream(codec.replace("libx", "h"), rate, width=width, height=height, **pixels)
         count = math.ceil(seconds * rate)
         for index in range(count):
             data, is_key = packets[index % rate]
@@ -56,13 +71,12 @@ def write_clip(path, arguments, codec, pixel_format, seconds):
     return count
 
 
-def play(consumer, processes, clip, links, seconds):
-    """Starts the cameras, by making their files appear. Returns the ages and cores of the settled part."""
+def play(consumer, processes, clip, link, seconds):
+    """Starts the camera, by making its file appear. Returns the ages and cores of the settled part."""
     node, topics = processes[0], [each.topic_name for each in consumer.node.subscriptions]
     consumer.until(lambda: all(map(consumer.node.count_publishers, topics)), node, START_SECONDS)
     consumer.spin(1.0)  # Each end of a link finds the other alone.
-    for link in links:
-        link.symlink_to(clip)
+    link.symlink_to(clip)
     consumer.until(lambda: consumer.ages_ms, node)
     consumer.spin(SETTLING_SECONDS)
     first, started, used = len(consumer.ages_ms), time.monotonic(), sum(map(rig.cpu_seconds, processes))
@@ -101,7 +115,7 @@ def camera(arguments, folder):
                 processes = [stack.enter_context(plain_node(arguments)), stack.enter_context(driver)]
             else:
                 processes = [stack.enter_context(rig.detector(arguments, cameras=[str(link)]))]
-            ages, cores = play(consumer, processes, clip, [link], arguments.seconds)
+            ages, cores = play(consumer, processes, clip, link, arguments.seconds)
             boxes[side] = last_answer(consumer, processes[0], total)
             figures[side] = np.array(
                 [*np.percentile(ages, [50, 99]), 1000 * cores * arguments.seconds / len(ages)]
@@ -119,47 +133,97 @@ def camera(arguments, folder):
         print("- The boxes are the same." if same else f"- The boxes DIFFER: {boxes}")
 
 
+class StampConsumer(rig.Consumer):
+    """Notes each answer's stamp too, under its camera's name."""
+
+    def __init__(self, topics):
+        super().__init__(topics, time.time_ns)
+        self.stamps = defaultdict(list)
+
+    def _on_answer(self, data):
+        super()._on_answer(data)
+        seconds, nanoseconds, name_length = struct.unpack_from("<iII", data, 4)
+        self.stamps[data[16 : 15 + name_length]].append(seconds + nanoseconds / 1e9)
+
+
 def streams(arguments, folder):
-    clip, count = folder / "h264.mp4", arguments.streams
-    total = count * write_clip(
-        clip, arguments, "libx264", "yuv420p", SETTLING_SECONDS + arguments.seconds + 0.2
+    if not shutil.which("mediamtx"):
+        print("mediamtx is not on PATH, so files stand in for the streams.\n")
+        files(arguments, folder)
+        return
+    pictures = [data for data, _ in encode_second(arguments, "libx264", "yuv420p")]
+    server = RtspServer(folder, [f"c{index}" for index in range(arguments.streams)])
+    with server.running():
+        watch_many(arguments, "RTSP", server.urls, cameras(server, pictures, arguments.rate))
+
+
+def files(arguments, folder):
+    clip, links = folder / "h264.mp4", [folder / f"{index}.mp4" for index in range(arguments.streams)]
+    write_clip(clip, arguments, "libx264", "yuv420p", arguments.seconds + 20)
+
+    @contextmanager
+    def appearing():
+        for link in links:
+            link.symlink_to(clip)
+        yield
+
+    watch_many(arguments, "files", list(map(str, links)), appearing())
+
+
+def watch_many(arguments, kind, addresses, playing):
+    """Measures the node alone, over a window in which every camera plays."""
+    names, each_sent = (
+        [f"c{index}" for index in range(len(addresses))],
+        round(arguments.rate * arguments.seconds),
     )
-    links, names = (
-        [folder / f"{index}.mp4" for index in range(count)],
-        [f"c{index}" for index in range(count)],
-    )
-    topics = [f"{name}/detections" for name in names]
+    topics, reports = [f"{name}/detections" for name in names], []
     with (
-        closing(rig.Consumer(topics, time.time_ns)) as consumer,
-        rig.detector(
-            arguments, cameras=list(map(str, links)), camera_names=names, detection_topics=topics
-        ) as node,
+        closing(StampConsumer(topics)) as consumer,
+        rig.detector(arguments, cameras=addresses, camera_names=names, detection_topics=topics) as node,
     ):
-        ages, cores = play(consumer, [node], clip, links, arguments.seconds)
-        last_answer(consumer, node, total)
-        host, reports = rig.host_megabytes(node), []
-        consumer.node.create_subscription(DiagnosticArray, "/diagnostics", reports.append, 1)
-        consumer.until(lambda: reports, node)
+        consumer.until(lambda: all(map(consumer.node.count_publishers, topics)), node, START_SECONDS)
+        with playing:
+            consumer.until(lambda: len(consumer.stamps) == len(names), node)
+            consumer.spin(SETTLING_SECONDS)
+            first, started, used = len(consumer.ages_ms), time.time(), rig.cpu_seconds(node)
+            consumer.spin(arguments.seconds)
+            used, seconds, ages = (
+                rig.cpu_seconds(node) - used,
+                time.time() - started,
+                consumer.ages_ms[first:],
+            )
+            consumer.spin(0.5)  # for the window's last frames
+            host = rig.host_megabytes(node)
+            consumer.node.create_subscription(DiagnosticArray, "/diagnostics", reports.append, 1)
+            consumer.until(lambda: reports, node)
+    answered, period = 0, 1 / arguments.rate
+    for stamps in map(np.array, consumer.stamps.values()):
+        # The window opens between two of this camera's frames, so that jitter moves none across its edge.
+        edge = started + (stamps[stamps < started].max() + period / 2 - started) % period
+        answered += ((stamps >= edge) & (stamps < edge + each_sent * period)).sum()
     values = [{item.key: item.value for item in status.values} for status in reports[0].status[1:]]
-    settled = f"{len(ages) / (count * arguments.rate * arguments.seconds):.1%}"
+    share = f"{len(ages) / (len(names) * arguments.rate * seconds):.1%}"
     memory = ", ".join({each.get("memory", "?") for each in values})
-    rig.heading("Streams", "Answered", "Once settled", "Cores", "Median ms", "p99 ms", "Frames in", "Host MB")
-    cells = (f"{figure:.2f}" for figure in (cores, *np.percentile(ages, [50, 99])))
-    rig.row(count, f"{len(consumer.ages_ms)} of {total}", settled, *cells, f"{memory} memory", f"{host:.0f}")
+    rig.heading(
+        "Cameras", "Answered", "Rate in the window", "Cores", "Median ms", "p99 ms", "Frames in", "Host MB"
+    )
+    cells = (f"{figure:.2f}" for figure in (used / seconds, *np.percentile(ages, [50, 99])))
+    total = f"{answered} of {len(names) * each_sent}"
+    rig.row(f"{len(names)} {kind}", total, share, *cells, f"{memory} memory", f"{host:.0f}")
     counts = (
         f"{key} {sum(int(each[key]) for each in values)}" for key in ("received", "dropped", "bad_frames")
     )
-    print(f"\n- The node counted: {', '.join(counts)}.")
+    print(f"\n- Since its start, the node counted: {', '.join(counts)}.")
 
 
 def main():
-    cases = {"camera": camera, "streams": streams}
+    cases = {"camera": camera, "streams": streams, "files": files}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--data", required=True, type=Path, metavar="DIR")
     parser.add_argument("--model", type=Path, help="Default: DIR/onnx/yolov8n.onnx.")
     parser.add_argument("--image", type=Path, help="Default: DIR/images/zidane.jpg.")
     parser.add_argument("--backend", default="tensorrt", choices=["tensorrt", "cpu"])
-    parser.add_argument("--cases", nargs="+", choices=cases, default=list(cases))
+    parser.add_argument("--cases", nargs="+", choices=cases, default=["camera", "streams"])
     parser.add_argument("--sides", nargs="+", choices=["ours", "plain"], default=["ours", "plain"])
     parser.add_argument("--size", type=rig.size, default=(1920, 1080))
     parser.add_argument("--rate", type=int, default=30)
