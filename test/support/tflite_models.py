@@ -87,6 +87,8 @@ def normalisation_metadata(mean, std):
 class LiteNet:
     """Tensors are known by index, and 0 is the image. LiteRT works out the shapes that are not given."""
 
+    has_older_codes = True
+
     def __init__(self, height, width, seed=0):
         self.rng = np.random.default_rng(seed)
         self.tensors, self.operators, self.metadata = [Tensor((1, height, width, 3))], [], None
@@ -185,7 +187,7 @@ class LiteNet:
         ]
         ends = {"Inputs": np.int32([0]), "Outputs": np.int32(self.operators[-1][2])}
         graph = _table(builder, "SubGraph", Tensors=tensors, Operators=operators, **ends)
-        codes = [_write_code(builder, kind) for kind, *_ in self.operators]
+        codes = [_write_code(builder, kind, self.has_older_codes) for kind, *_ in self.operators]
         metadata = [_table(builder, "Metadata", Name="TFLITE_METADATA", Buffer=len(buffers) - 1)]
         parts = {"Subgraphs": [graph], "Buffers": buffers, "Metadata": metadata if self.metadata else []}
         builder.Finish(_table(builder, "Model", Version=3, OperatorCodes=codes, **parts), b"TFL3")
@@ -204,10 +206,11 @@ def _write_tensor(builder, tensor, index):
     return _table(builder, "Tensor", Name=f"t{index}", Buffer=index + 1, **fields)
 
 
-def _write_code(builder, kind):
+def _write_code(builder, kind, has_older_field):
     code = getattr(tflite.BuiltinOperator, kind, tflite.BuiltinOperator.CUSTOM)
     custom = {"CustomCode": kind} if code == tflite.BuiltinOperator.CUSTOM else {}
-    return _table(builder, "OperatorCode", BuiltinCode=code, DeprecatedBuiltinCode=min(code, 127), **custom)
+    older = min(code, 127) if has_older_field else 0
+    return _table(builder, "OperatorCode", BuiltinCode=code, DeprecatedBuiltinCode=older, **custom)
 
 
 def _write_operator(builder, index, inputs, outputs, table, options):

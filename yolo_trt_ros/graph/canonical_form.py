@@ -24,7 +24,8 @@ def normalise(model: onnx.ModelProto) -> None:
     _widen(graph)
     constants = {tensor.name: tensor for tensor in graph.initializer}
     nodes = []
-    for node in _in_order(list(graph.node)):
+    # ONNX GraphSurgeon leaves constants that have lost their output.
+    for node in _in_order([node for node in graph.node if node.output or node.op_type != "Constant"]):
         if node.op_type == "Constant" and node.attribute[0].name == "value":
             graph.initializer.append(node.attribute[0].t)
         elif node.op_type == "Identity" and node.input[0] in constants:

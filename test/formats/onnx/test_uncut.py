@@ -1,12 +1,16 @@
 """Exports that are run uncut: the DETRs, and what only looks like a detector."""
 
+import json
+
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
 from support import exports
 from support.exports import Sketch, corners, load, run, save
 
+from yolo_trt_ros.core.settings import Settings
 from yolo_trt_ros.detector import Detector
+from yolo_trt_ros.formats.common.labels import class_names
 from yolo_trt_ros.util.errors import ModelError, SettingError
 
 # Twice the input's size, in one colour, so that no resize changes it.
@@ -110,6 +114,30 @@ def test_rf_detr_takes_normalised_pixels_and_ranks_every_class(columns, backend,
     source = g.model(g("Identity", boxes, name="dets"), g("Identity", logits, name="labels"))
     [boxes], [logits] = run(source, NORMALISED)
     assert_detects(source, tmp_path, backend, boxes, sigmoid(logits), ranks_every_class=True)
+
+
+@pytest.mark.parametrize(
+    ("by_id", "labels"),
+    [({0: "a", 1: "b", 2: "c"}, ("a", "b", "c")), ({1: "a", 3: "c"}, ("N/A", "a", "N/A", "c"))],
+)
+def test_rf_detr_names_its_classes_and_its_unused_column(by_id, labels, tmp_path):
+    g = Sketch()
+    logits, boxes = exports.queries(g, 300, 4)
+    outputs = g("Identity", boxes, name="dets"), g("Identity", logits, name="labels")
+    source = g.model(*outputs, rfdetr_inference=json.dumps({"class_id_to_name": by_id}))
+    assert load(source, tmp_path).spec.labels == labels
+    [boxes], [logits] = run(source, NORMALISED)
+    assert_detects(source, tmp_path, "cpu", boxes, sigmoid(logits[:, : len(labels)]), ranks_every_class=True)
+
+    (tmp_path / "names").write_text("a\nb\nc\n")
+    with pytest.raises(ModelError, match="Add a line `background`"):
+        class_names(load(g.model(*outputs), tmp_path).spec, Settings(model="x", labels=tmp_path / "names"))
+
+
+def test_a_constant_without_an_output_is_passed_over(tmp_path):
+    source = exports.export(exports.yolov8)
+    source.graph.node.add(op_type="Constant").attribute.add(name="value")
+    assert load(source, tmp_path).spec.family == "yolov8"
 
 
 def test_deim_takes_normalised_pixels_if_its_backbone_is_a_vit(tmp_path):

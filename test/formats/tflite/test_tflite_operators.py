@@ -53,6 +53,21 @@ def upsample_by_broadcasting(net, x):
     )
 
 
+def attention_by_areas(net, x):
+    """As LiteRT's converter writes YOLO12's: the areas take the batch's place."""
+    areas = operator("RESHAPE", (5, 14, 4), shape=(5, 14, 4))(net, x)
+    turned = operator("TRANSPOSE", (0, 2, 1), table="TransposeOptions")(net, areas)
+    keys = operator("SLICE", (0, 0, 3), (5, 4, 6), shape=(5, 4, 6))(net, turned)
+    scaled = net.add("MUL", [keys, net.constant(0.1)], "MulOptions")
+    products = net.add("BATCH_MATMUL", [areas, scaled], "BatchMatMulOptions")
+    return net.reshape(net.add("SOFTMAX", [products], "SoftmaxOptions", Beta=1.0), 7, 10, 6)
+
+
+def transposed_convolution(net, x):
+    inputs = [net.constant((1, 14, 30, 5), "int32"), net.random(5, 2, 3, 4), x, net.random(5)]
+    return net.add("TRANSPOSE_CONV", inputs, "TransposeConvOptions", Padding=VALID, StrideH=2, StrideW=3)
+
+
 def strided(begins, ends, steps, **masks):
     return operator("STRIDED_SLICE", begins, ends, steps, table="StridedSliceOptions", **masks)
 
@@ -138,6 +153,8 @@ CASES = {
     "bilinear with corners": bilinear((13, 19), AlignCorners=True),
     "upsample by packing": (upsample_by_packing, (14, 20, 4)),
     "upsample by broadcasting": (upsample_by_broadcasting, (7, 2, 10, 2, 4)),
+    "attention by areas": (attention_by_areas, (7, 10, 6)),
+    "transposed convolution": (transposed_convolution, (14, 30, 5)),
 }
 
 

@@ -52,6 +52,7 @@ def in_8_bits(net):
         if index and tensor.dtype == "float32" and floats.get_tensor(index).any():
             tensor.quantise_range("int8", floats.get_tensor(index))
     net.tensors[0].quantise("int8", 1 / 255, -128)
+    net.has_older_codes = False  # As LiteRT's quantiser leaves it.
     return net
 
 
@@ -71,6 +72,19 @@ def test_it_is_cut_and_gives_the_float_boxes(unit, store, pixels, score, backend
     gaps = np.abs(found.xyxy[:, None] - (corners(table) * unit).clip(0, SIDE)).max(axis=2)
     alike = (gaps < pixels) & (np.abs(found.scores[:, None] - table[:, 4:].max(axis=1)) < score)
     assert len(found) == CELLS and alike.any(axis=0).all()
+
+
+def test_an_end_to_end_file_ranks_every_class_without_nms(backend, tmp_path):
+    net = yolov8(1)
+    table = len(net.tensors) - 1
+    scores = interpreter(net.to_bytes(), PIXELS).get_tensor(table)[0, :, 4:]
+    best = net.add("TOPK_V2", [table, net.constant(1, "int32")], outputs=2)
+    net.tensors[net.add("LESS", [best, best])].dtype = "bool"
+    with Detector(
+        net.save(tmp_path), backend=backend, confidence_threshold=0.6, precision="fp32"
+    ) as detector:
+        found = detector.detect(IMAGE)
+    np.testing.assert_allclose(np.sort(found.scores), np.sort(scores[scores > 0.6]), atol=1e-4)
 
 
 def test_rounding_does_not_excuse_another_grid(tmp_path):

@@ -11,6 +11,7 @@ from yolo_trt_ros.core.head import Head
 from yolo_trt_ros.core.model import ModelSpec
 from yolo_trt_ros.core.settings import Settings
 from yolo_trt_ros.formats.common.errors import errors_at
+from yolo_trt_ros.formats.common.families import BASE_FAMILY
 from yolo_trt_ros.formats.common.file_type import read_start
 from yolo_trt_ros.formats.common.limits import check_file_size
 from yolo_trt_ros.formats.common.typed_names import split_names, unquoted, without_comments
@@ -51,9 +52,16 @@ def known_names(spec: ModelSpec, settings: Settings) -> Names:
     if fitted := _fit(names, head):
         return fitted
     lists = _fitting_lists(head)
+    counts = (
+        f"labels: {settings.labels} has {len(names)} names, but the model has {head.class_count} classes."
+    )
+    if BASE_FAMILY.get(spec.family) == "rf-detr" and len(names) == head.class_count - 1:
+        raise ModelError(
+            f"{counts} One of RF-DETR's is unused. Add a line `background`: first if your training numbered "
+            "the classes from 1, as Roboflow's COCO files do, and else last."
+        )
     raise ModelError(
-        f"labels: {settings.labels} has {len(names)} names, but the model has {head.class_count} classes. "
-        "Give the list that the model was trained with, one name a line"
+        f"{counts} Give the list that the model was trained with, one name a line"
         + (f", or {lists[0]} if that was COCO." if lists else ".")
     )
 

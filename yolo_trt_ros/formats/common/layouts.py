@@ -1,6 +1,7 @@
 """Recognises the output layout of a model that runs uncut: an ONNX graph or a prebuilt engine."""
 
 import ast
+import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -64,6 +65,8 @@ def infer_spec(
         named = trial.family
     base = _choose(matches, named, described, output_shapes, settings.model)
     head = matches[base][0]
+    if base == "rf-detr" and len(labels) == head.class_count - 1:  # Its last column is never trained.
+        head = replace(head, class_count=len(labels), classes_per_box=len(labels))
     family = next(name for name in (named, described, base) if name and BASE_FAMILY[name] == base)
     labels = labels if len(labels) == head.class_count else ()
     spec = ModelSpec("onnx", family, recipe_for(family, outputs.size_wh), head, labels)
@@ -72,7 +75,10 @@ def infer_spec(
 
 def metadata_labels(metadata: Mapping[str, Any]) -> Names:
     names = metadata.get("names")
-    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+    with suppress(ValueError, SyntaxError, TypeError, LookupError, RecursionError, MemoryError):
+        if contract := metadata.get("rfdetr_inference"):
+            by_id = json.loads(contract)["class_id_to_name"]
+            return tuple(name if str(at) in by_id else "N/A" for at, name in enumerate(names_from(by_id)))
         return names_from(ast.literal_eval(names) if isinstance(names, str) else names)
     return ()
 

@@ -1,4 +1,4 @@
-"""Finds the operators after a YOLO's last convolutions, and takes their quantisation off."""
+"""Finds the operators after a YOLO's last convolutions, and takes their top-k and quantisation off."""
 
 from dataclasses import replace
 
@@ -8,8 +8,21 @@ from yolo_trt_ros.formats.tflite.flatbuffer import Operator, Subgraph, Tensor
 
 MOVERS = ("RESHAPE", "SLICE", "SPLIT", "SPLIT_V", "STRIDED_SLICE", "TRANSPOSE")
 
-_LAYERS = ("CONV_2D", "DEPTHWISE_CONV_2D")
+_LAYERS = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV")
 _KEEPING_VALUES = (*MOVERS, "QUANTIZE", "DEQUANTIZE")
+
+
+def before_top_k(subgraph: Subgraph) -> Subgraph | None:
+    """Ends an end-to-end YOLO at the table of candidates that its top-k picks from."""
+    kinds = [op.kind for op in subgraph.operators]
+    start = [*kinds, "TOPK_V2"].index("TOPK_V2")
+    # A DETR has layers after its top-k, and an NMS needs more than a top-k in its place.
+    goes_on = any(kind in (*_LAYERS, "BATCH_MATMUL") or "SUPPRESSION" in kind for kind in kinds[start:])
+    joins = [at for at in range(start) if kinds[at] == "CONCATENATION"]
+    if start == len(kinds) or goes_on or not joins:
+        return None
+    operators = subgraph.operators[: joins[-1] + 1]
+    return subgraph._replace(operators=operators, outputs=operators[-1].outputs)
 
 
 def with_float_decode(subgraph: Subgraph) -> Subgraph:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import tflite
-from flatbuffers import flexbuffers
+from flatbuffers import flexbuffers, number_types
 from numpy.typing import NDArray
 
 from yolo_trt_ros.formats.common.checked_builder import MAX_RANK, finite
@@ -20,6 +20,7 @@ from yolo_trt_ros.graph.lazy import Floats
 POST_PROCESS = "TFLite_Detection_PostProcess"
 
 _MAX_OPERANDS = 256
+_BUILTIN_CODE_SLOT = 10
 _TYPES = {
     "FLOAT32": "<f4",
     "FLOAT16": "<f2",
@@ -28,6 +29,7 @@ _TYPES = {
     "INT16": "<i2",
     "INT32": "<i4",
     "INT64": "<i8",
+    "BOOL": "?",
 }
 _BUILTIN_OPTIONS = (
     "AlignCorners Alpha Axis Beta DilationHFactor DilationWFactor FilterHeight FilterWidth "
@@ -157,7 +159,12 @@ def _text(raw: bytes | None) -> str:
 
 
 def _kind(code: Any) -> str:
-    name = _OPERATOR_NAMES.get(code.BuiltinCode(), f"number {code.BuiltinCode()}")
+    # The schema says to take the larger of the two fields. `BuiltinCode()` prefers the older one, which
+    # LiteRT's quantiser leaves at 0.
+    number = max(
+        code.DeprecatedBuiltinCode(), code._tab.GetSlot(_BUILTIN_CODE_SLOT, 0, number_types.Int32Flags)
+    )
+    name = _OPERATOR_NAMES.get(number, f"number {number}")
     return _text(code.CustomCode()) if name == "CUSTOM" else name
 
 

@@ -54,6 +54,26 @@ def convolution(net: TfliteImporter, op: Operator) -> ComputedTensor:
     return ComputedTensor(net.graph.add(result), True)
 
 
+def transposed_convolution(net: TfliteImporter, op: Operator) -> ComputedTensor:
+    source, kernel = net.nchw(op.inputs[2]), net.constant(op.inputs[1], 4).astype(np.float32)
+    outputs, *kernel_hw, inputs = kernel.shape
+    has_bias = len(op.inputs) > 3 and op.inputs[3]
+    bias = net.constant(op.inputs[3], 1).astype(np.float32) if has_bias else np.zeros(outputs, np.float32)
+    require(
+        inputs == source.shape[0] and len(bias) == outputs,
+        f"its kernel {list(kernel.shape)} and {len(bias)} biases do not fit {source.shape[0]} input channels",
+    )
+    sides = np.multiply(source.shape[1:], kernel_hw).tolist()
+    require(
+        [op.options.get(name) for name in ("StrideH", "StrideW")] == kernel_hw
+        and net.constant(op.inputs[0], 1).tolist() == [1, *sides, outputs],
+        "only a stride of the kernel's size, without padding, is supported",
+    )
+    weights = net.graph.constant(kernel.transpose(3, 0, 1, 2)), net.graph.constant(bias)
+    result = net.graph.node("ConvTranspose", [source, *weights], (outputs, *sides), strides=kernel_hw)
+    return ComputedTensor(result, True)
+
+
 def pool(onnx_op: str, net: TfliteImporter, op: Operator) -> ComputedTensor:
     source = net.nchw(op.inputs[0])
     kernel_hw = [op.options.get(name, 0) for name in ("FilterHeight", "FilterWidth")]
@@ -132,9 +152,9 @@ def clip(limits: Limits, net: TfliteImporter, op: Operator) -> ComputedTensor:
 
 def reshape(net: TfliteImporter, op: Operator) -> ComputedTensor:
     shape = op.outputs[0].shape
-    require(shape[:1] == (1,), f"its output {list(shape)} does not begin with a batch of 1")
+    # A first axis above 1 holds one image's attention heads, so the batch goes in front of it.
     return ComputedTensor(
-        net.graph.reshape(net.nhwc(op.inputs[0]), shape[1:]),
+        net.graph.reshape(net.nhwc(op.inputs[0]), shape[1:] if shape[:1] == (1,) else shape),
         False,
         _joint_limits(net, op.inputs[:1]),
     )
@@ -226,4 +246,5 @@ OPERATORS = {
     "STRIDED_SLICE": Converter(slicing.strided_slice, 4, 4),
     "SUB": Converter(partial(arithmetic, "Sub"), 2, 2),
     "TRANSPOSE": Converter(slicing.transpose, 2, 2),
+    "TRANSPOSE_CONV": Converter(transposed_convolution, 3, 4),
 }

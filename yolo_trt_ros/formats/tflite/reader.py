@@ -12,9 +12,15 @@ from yolo_trt_ros.formats.common.checked_builder import MAX_WEIGHT_BYTES, Checke
 from yolo_trt_ros.formats.common.errors import errors_at, require
 from yolo_trt_ros.formats.common.limits import check_file_size
 from yolo_trt_ros.formats.common.stem import rescaled
+from yolo_trt_ros.formats.common.tasks import prototypes_output
 from yolo_trt_ros.formats.onnx.load import as_export
 from yolo_trt_ros.formats.onnx.reader import read_graph
-from yolo_trt_ros.formats.tflite.box_decode import MOVERS, has_rounded_constants, with_float_decode
+from yolo_trt_ros.formats.tflite.box_decode import (
+    MOVERS,
+    before_top_k,
+    has_rounded_constants,
+    with_float_decode,
+)
 from yolo_trt_ros.formats.tflite.detection import post_process
 from yolo_trt_ros.formats.tflite.flatbuffer import POST_PROCESS, Operator, Subgraph, read_subgraph
 from yolo_trt_ros.formats.tflite.importer import TfliteImporter
@@ -25,6 +31,16 @@ from yolo_trt_ros.util.errors import ModelError, SettingError
 _REMEDY = "Give a whole SSD or YOLO as TensorFlow's converter writes it, or an ONNX export of the model."
 # Pixels from -1 to 1, as TensorFlow's MobileNet detectors take them.
 _USUAL_NORMALISATION = 127.5, 127.5
+_WITH_ANY_FIRST_AXIS = (
+    "BATCH_MATMUL",
+    "DEQUANTIZE",
+    "MUL",
+    "QUANTIZE",
+    "RESHAPE",
+    "SLICE",
+    "SOFTMAX",
+    "TRANSPOSE",
+)
 
 
 def read_tflite(path: Path, settings: Settings) -> Model:
@@ -38,10 +54,11 @@ def read_tflite(path: Path, settings: Settings) -> Model:
         )
         require(kinds.count(POST_PROCESS) < 2, f"it does not end in one {POST_PROCESS}, as an SSD does")
         recipe = _recipe(subgraph)
+        table = before_top_k(subgraph)
         if POST_PROCESS in kinds:
             _check_size(recipe, settings, path)
         else:
-            subgraph = with_float_decode(subgraph)
+            subgraph = with_float_decode(table or subgraph)
         # Narrower floats cannot tell which way TFLite rounds, so there it would only cost time.
         rounds = settings.precision == "fp32"
         net = TfliteImporter(CheckedBuilder(recipe.width, recipe.height), subgraph.inputs[0], rounds)
@@ -53,7 +70,7 @@ def read_tflite(path: Path, settings: Settings) -> Model:
             for part in range(len(op.outputs) if op.kind.startswith("SPLIT") else 1):
                 layers += _add_operator(net, op._replace(outputs=op.outputs[part:]))
     if POST_PROCESS not in kinds:
-        return replace(_read_yolo(path, data, net, subgraph, settings), layers=tuple(layers))
+        return replace(_read_yolo(path, data, net, subgraph, settings, bool(table)), layers=tuple(layers))
     with errors_at(f"{path}, operator {len(operators)} ({POST_PROCESS})", _REMEDY):
         head, tensors = post_process(net, subgraph.operators[len(operators)])
         graph = net.graph.finish(tensors)
@@ -65,15 +82,22 @@ def read_tflite(path: Path, settings: Settings) -> Model:
     return rescaled(model, settings) if is_assumed else model
 
 
-def _read_yolo(path: Path, data: bytes, net: TfliteImporter, subgraph: Subgraph, settings: Settings) -> Model:
+def _read_yolo(
+    path: Path, data: bytes, net: TfliteImporter, subgraph: Subgraph, settings: Settings, is_end_to_end: bool
+) -> Model:
     """Reads a network that decodes its own boxes, just as its ONNX export would be."""
     with errors_at(path, _REMEDY):
         require(
             subgraph.outputs and all(tensor in net.tensors for tensor in subgraph.outputs),
             "its outputs are not computed from the image",
         )
-        graph = net.graph.finish([net.nhwc(tensor) for tensor in subgraph.outputs])
-        helper.set_model_props(graph, ultralytics_metadata(data))
+        masks = prototypes_output({tensor.name: len(tensor.shape) for tensor in subgraph.outputs})
+        # Prototypes stay channels first, whichever order the file gives them in.
+        outputs = [net.computed(t).value if t.name == masks else net.nhwc(t) for t in subgraph.outputs]
+        graph = net.graph.finish(outputs)
+        helper.set_model_props(
+            graph, ultralytics_metadata(data) | ({"end2end": "True"} if is_end_to_end else {})
+        )
     try:
         export = as_export(graph, path, settings)._replace(is_rounded=has_rounded_constants(subgraph))
         model = read_graph(export, settings)
@@ -127,6 +151,11 @@ def _add_operator(net: TfliteImporter, op: Operator) -> list[LayerSummary]:
     if op.kind == "DEQUANTIZE" and constants:
         net.aliases[output] = constants[0]
         return []
+    require(
+        op.kind in _WITH_ANY_FIRST_AXIS
+        or all(t.shape[:1] <= (1,) for t in op.inputs if t in net.tensors and t),
+        "its input does not begin with a batch of 1",
+    )
     fused = op.options.get("FusedActivationFunction", 0)
     require(fused in FUSED_LIMITS, f"its fused activation, number {fused}, is not supported")
     require(

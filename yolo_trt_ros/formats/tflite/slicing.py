@@ -16,7 +16,8 @@ _NCHW_AXES = (1, 2, 0)
 
 def transpose(net: TfliteImporter, op: Operator) -> ComputedTensor:
     source = net.computed(op.inputs[0])
-    order = _per_axis(net, op.inputs[1], source)
+    order = _per_axis(net, op.inputs[1], source, before=-1)
+    order = [axis + 1 for axis in order] if order[0] < 0 else order
     require(order[0] == 0 and sorted(order) == [*range(len(order))], f"its order {order} is not supported")
     axes = tuple(_axis(source, axis - 1) for axis in order[1:])
     if axes in (_NCHW_AXES, tuple(sorted(axes))):
@@ -39,7 +40,9 @@ def strided_slice(net: TfliteImporter, op: Operator) -> ComputedTensor:
 
 def plain_slice(net: TfliteImporter, op: Operator) -> ComputedTensor:
     source = net.computed(op.inputs[0])
-    bounds = zip(*(_per_axis(net, tensor, source) for tensor in op.inputs[1:]), strict=True)
+    bounds = zip(
+        _per_axis(net, op.inputs[1], source, 0), _per_axis(net, op.inputs[2], source, 1), strict=True
+    )
     return _part(net, source, [slice(begin, None if size < 0 else begin + size) for begin, size in bounds])
 
 
@@ -63,8 +66,12 @@ def _axis(source: ComputedTensor, axis: int) -> int:
     return _NCHW_AXES[axis] if source.is_nchw else axis
 
 
-def _per_axis(net: TfliteImporter, tensor: Tensor | None, source: ComputedTensor) -> list[int]:
+def _per_axis(
+    net: TfliteImporter, tensor: Tensor | None, source: ComputedTensor, before: int = 0
+) -> list[int]:
+    """Reads a number for each axis. `before` is for the batch, where a reshape has dropped that."""
     values, rank = net.constant(tensor, 1), len(source.shape) + 1
+    values = np.append(before, values) if len(values) == rank - 1 else values
     require(
         len(values) == rank and values.dtype.kind == "i", f"it takes a whole number for each of {rank} axes"
     )
