@@ -1,0 +1,12 @@
+# Builds the message package into whose folder it is copied.
+cmake_minimum_required(VERSION 3.20)
+cmake_path(GET CMAKE_CURRENT_SOURCE_DIR FILENAME package)
+project(${package})
+find_package(ament_cmake REQUIRED)
+ament_package_xml()
+foreach(name rosidl_default_generators ${${package}_BUILD_DEPENDS})
+  find_package(${name} REQUIRED)
+endforeach()
+file(GLOB messages RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} msg/*.msg)
+rosidl_generate_interfaces(${package} ${messages} DEPENDENCIES ${${package}_BUILD_DEPENDS})
+ament_package()

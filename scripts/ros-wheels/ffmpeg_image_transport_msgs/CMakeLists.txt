@@ -1,8 +1,0 @@
-cmake_minimum_required(VERSION 3.20)
-project(ffmpeg_image_transport_msgs)
-foreach(name ament_cmake rosidl_default_generators std_msgs)
-  find_package(${name} REQUIRED)
-endforeach()
-file(GLOB messages RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} msg/*.msg)
-rosidl_generate_interfaces(ffmpeg_image_transport_msgs ${messages} DEPENDENCIES std_msgs)
-ament_package()

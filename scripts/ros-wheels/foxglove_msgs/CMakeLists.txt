@@ -1,8 +1,0 @@
-cmake_minimum_required(VERSION 3.20)
-project(foxglove_msgs)
-foreach(name ament_cmake rosidl_default_generators builtin_interfaces)
-  find_package(${name} REQUIRED)
-endforeach()
-file(GLOB messages RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} msg/*.msg)
-rosidl_generate_interfaces(foxglove_msgs ${messages} DEPENDENCIES builtin_interfaces)
-ament_package()
