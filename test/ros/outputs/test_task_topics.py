@@ -11,6 +11,7 @@ from support.ros import class_ids, image_message, stamped, xyxy
 from support.task_models import ANGLE, keypoints_of, write_task_model
 
 # isort: split
+from diagnostic_msgs.msg import DiagnosticArray
 from sensor_msgs.msg import Image, PointCloud2
 from vision_msgs.msg import Detection2DArray
 
@@ -181,6 +182,25 @@ def test_a_subscriber_is_told_that_the_model_has_no_masks(probe, colour_model):
         probe.listen(Image, "masks")
         assert "not a segmentation model" in probe.status("masks")[0].message
         node.wait_for_log("not a segmentation model")
+
+
+def test_after_a_change_of_task_a_subscriber_is_told_so_unless_another_node_has_masks(
+    probe, start, colour_model
+):
+    with start("segment"):
+        probe.listen(Image, "masks")
+        probe.wait_for_state("active")
+        assert probe.set("model", str(colour_model)) is None
+        assert "not a segmentation model" in probe.status("masks")[0].message
+        probe.node.create_publisher(Image, "masks", 1)
+        reports = probe.listen(DiagnosticArray, "/diagnostics")
+        ours = f"{probe.namespace}/detector"
+
+        def is_quiet(report):
+            names = [status.name for status in report.status if status.hardware_id == ours]
+            return len(names) > 1 and not any(name.endswith("masks") for name in names)
+
+        probe.until(lambda: any(map(is_quiet, reports)))
 
 
 def test_detections_and_tracks_hold_turned_boxes(probe, start):

@@ -16,7 +16,7 @@ from yolo_trt_ros.media.stamps import FrameHeader
 from yolo_trt_ros.media.video.rgb import RgbConverter
 from yolo_trt_ros.ros.compat.large_messages import publish_serialised
 from yolo_trt_ros.ros.health.diagnostics import WARN, Status, WarningLog
-from yolo_trt_ros.ros.outputs.sender_node import OnDemandPublisher, SenderNode
+from yolo_trt_ros.ros.outputs.sender_node import SenderNode
 from yolo_trt_ros.ros.parameters.topic_names import CameraTopics
 from yolo_trt_ros.util.errors import FrameError
 from yolo_trt_ros.util.queue_worker import OnFault, QueueWorker
@@ -35,11 +35,11 @@ class CameraImagePublishers:
 
     def __init__(self, sender: SenderNode, topics: CameraTopics, calibration: Calibration | None) -> None:
         self._node, self._name, self._calibration = sender.owner, topics.name, calibration
-        raw, compressed, info = topics.published_images
-        self._raw = OnDemandPublisher(sender, Image, raw, _HISTORY_DEPTH)
-        self._compressed = OnDemandPublisher(sender, CompressedImage, compressed, _HISTORY_DEPTH)
-        self._info = self._node.create_publisher(CameraInfo, info, _HISTORY_DEPTH)
-        self._publishers = self._raw.advertised, self._compressed.advertised, self._info
+        self._sender = sender
+        self._publishers = self._raw, self._compressed, self._info = [
+            self._node.create_publisher(kind, topic, _HISTORY_DEPTH)
+            for kind, topic in zip((Image, CompressedImage, CameraInfo), topics.published_images, strict=True)
+        ]
         self._converter = RgbConverter()
         self._packers: dict[str, ImagePacker] = {}
         self._mismatch: str | None = None
@@ -71,15 +71,15 @@ class CameraImagePublishers:
         try:
             if self._info.get_subscription_count():
                 self._info.publish(_stamped(self._camera_info(*_size_of(image)), header))
-            if self._compressed.advertised.get_subscription_count():
+            if self._compressed.get_subscription_count():
                 message = CompressedImage(format="bgr8; jpeg compressed bgr8")
                 if isinstance(image, Frame):
                     rgb = self._converter.convert(image)
                     message.data.frombytes(simplejpeg.encode_jpeg(rgb, _JPEG_QUALITY, "RGB", "420"))
                 else:
                     message.data.frombytes(image)
-                self._compressed.sending().publish(_stamped(message, header))
-            if self._raw.advertised.get_subscription_count():
+                self._sender.twin_of(self._compressed).publish(_stamped(message, header))
+            if self._raw.get_subscription_count():
                 self._publish_raw(header, image if isinstance(image, Frame) else decode_image(image), rgb)
         except FrameError as error:
             self._warnings.log(f"{self._name}: an image was not published. {error}", "bad frame")
@@ -97,7 +97,7 @@ class CameraImagePublishers:
         size_wh = frame.width, frame.height
         message, pixels = self._packers[name].prepare(*header.stamp, header.frame_id, size_wh)
         pixels[:] = source
-        publish_serialised(self._raw.sending(), message)
+        publish_serialised(self._sender.twin_of(self._raw), message)
 
     def _camera_info(self, width: int, height: int) -> CameraInfo:
         """Without a calibration for this size, its matrices are zero, which means uncalibrated."""

@@ -7,7 +7,7 @@ from yolo_trt_ros.media.cdr import ImagePacker
 from yolo_trt_ros.ros.compat.large_messages import publish_serialised
 from yolo_trt_ros.ros.inputs.subscription import TopicSubscription
 from yolo_trt_ros.ros.outputs.output import FrameResult, Output
-from yolo_trt_ros.ros.outputs.sender_node import OnDemandPublisher, SenderNode
+from yolo_trt_ros.ros.outputs.sender_node import SenderNode
 from yolo_trt_ros.ros.parameters.topic_names import CameraTopics
 from yolo_trt_ros.util.queue_worker import OnFault, QueueWorker
 
@@ -22,12 +22,12 @@ class DebugImageOutput(Output):
     def topic_of(self, camera: CameraTopics) -> str:
         return camera.debug_image
 
+    def history_depth(self) -> int:
+        return 1
+
     def advertise(self) -> None:
         self._sender = SenderNode(self.node, "debug_image")
-        self._routes = [
-            OnDemandPublisher(self._sender, Image, self.topic_of(each), 1) for each in self.cameras
-        ]
-        self.publishers = {index: route.advertised for index, route in enumerate(self._routes)}
+        super().advertise()
 
     def close(self) -> None:
         super().close()
@@ -53,4 +53,4 @@ class DebugImageOutput(Output):
             picture = annotate(result.frame, result.detections, result.labels)
             message, pixels = self._packer.prepare(stamp.sec, stamp.nanosec, frame_id, picture.size)
             pixels.reshape(-1)[:] = np.frombuffer(picture.tobytes("raw", "BGR"), np.uint8)
-            publish_serialised(self._routes[result.camera].sending(), message)
+            publish_serialised(self._sender.twin_of(self.publishers[result.camera]), message)

@@ -1,6 +1,5 @@
 """Publishes `masks`: an image in which n marks the pixels of the n-th detection."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -28,30 +27,25 @@ class MasksOutput(TaskOutput):
     message_type = Image
     task, model_kind = "segment", "a segmentation model"
     uses_masks = True
-    publishers_per_topic = 2
     _painting: QueueWorker[tuple[int, FrameHeader, Masks]]
 
-    @cached_property
-    def _sender(self) -> SenderNode:
-        return SenderNode(self.node, "masks")
-
-    @cached_property
-    def _advertised(self) -> list[Any]:
-        return []
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._sender = SenderNode(self.node, "masks")
 
     def topic_of(self, camera: CameraTopics) -> str:
         return camera.masks
 
-    def create_publisher(self, topic: str) -> Any:
-        # The node advertises it too. Whoever has found `detections`, as a replay has, then knows that masks
-        # will come, though it has yet to discover the sender.
-        self._advertised.append(super().create_publisher(topic))
-        return self._sender.create_publisher(self.message_type, topic, self.history_depth())
+    def advertise_for_task(self) -> None:
+        super().advertise_for_task()
+        for publisher in self.publishers.values():  # Now: its start would cost the first frames' masks.
+            self._sender.prepare(publisher)
+
+    def node_names(self) -> list[str]:
+        return [*super().node_names(), self._sender.name]
 
     def close(self) -> None:
-        while self._advertised:
-            self.node.destroy_publisher(self._advertised.pop())
-        self.publishers = {}
+        super().close()
         self._sender.close()
 
     def start(self, on_fault: OnFault) -> list[TopicSubscription]:
@@ -85,4 +79,4 @@ class MasksOutput(TaskOutput):
         stamp = header.stamp
         message, pixels = self._packer.prepare(stamp.sec, stamp.nanosec, header.frame_id, masks.size_wh)
         masks.label_image(pixels)
-        publish_serialised(self.publishers[camera], message)
+        publish_serialised(self._sender.twin_of(self.publishers[camera]), message)

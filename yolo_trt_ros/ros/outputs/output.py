@@ -55,13 +55,10 @@ class Output(ABC):
 
     def advertise(self) -> None:
         self.publishers = {
-            index: self.create_publisher(topic)
+            index: self.node.create_publisher(self.message_type, topic, self.history_depth())
             for index, camera in enumerate(self.cameras)
             if (topic := self.topic_of(camera))
         }
-
-    def create_publisher(self, topic: str) -> Any:
-        return self.node.create_publisher(self.message_type, topic, self.history_depth())
 
     def follow_model(self, task: Task) -> None:  # noqa: B027 - most outputs suit any model.
         """Takes note of the current model's task."""

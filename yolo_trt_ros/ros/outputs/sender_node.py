@@ -6,37 +6,51 @@ message overwrites a small one that has not been read yet, which is then sent ag
 
 import threading
 import time
-from typing import Any
 
 from rclpy.context import Context
 from rclpy.node import Node
 from rclpy.parameter import Parameter
+from rclpy.publisher import Publisher
 
 _DISCOVERY_SECONDS = 1.0
 
 
 class SenderNode:
-    """Publishes under the owner's names, remappings and security enclave. It is never spun.
+    """Sends in place of its owner's publishers, under the owner's names and enclave. It is never spun.
 
-    It starts with its first publisher, which any thread may create.
+    Those still advertise the topics, and count the subscribers. So whoever has found `detections` knows what
+    else will come, and the sender starts only when it is needed. One thread at a time may use each publisher.
     """
 
     def __init__(self, owner: Node, suffix: str) -> None:
-        self.owner, self._suffix = owner, suffix
+        self.owner, self.name = owner, f"{owner.get_name()}_{suffix}"
         self._node: Node | None = None
+        self._twins: dict[Publisher, Publisher] = {}
         self._lock = threading.Lock()
 
-    def create_publisher(self, message_type: type, topic: str, depth: int) -> Any:
+    def prepare(self, advertised: Publisher) -> None:
+        """Makes a publisher's twin, so that subscribers can find it ahead of the first message."""
         with self._lock:
             self._node = self._node or self._start()
-            return self._node.create_publisher(message_type, self.owner.resolve_topic_name(topic), depth)
+            self._twins[advertised] = self._node.create_publisher(
+                advertised.msg_type, advertised.topic_name, advertised.qos_profile
+            )
+
+    def twin_of(self, advertised: Publisher) -> Publisher:
+        """Returns the publisher to send with. Unless prepared, it awaits its subscriber: ask on a worker."""
+        if advertised not in self._twins:
+            self.prepare(advertised)
+            deadline = time.monotonic() + _DISCOVERY_SECONDS
+            while not self._twins[advertised].get_subscription_count() and time.monotonic() < deadline:
+                time.sleep(0.01)
+        return self._twins[advertised]
 
     def close(self) -> None:
         """Destroys the node with its publishers."""
         if self._node:
             self._node.destroy_node()
             self._node.context.shutdown()
-            self._node = None
+            self._node, self._twins = None, {}
 
     def _start(self) -> Node:
         owner, context = self.owner, Context()
@@ -49,28 +63,10 @@ class SenderNode:
             domain_id=owner.context.get_domain_id(),
         )
         return Node(
-            f"{name}_{self._suffix}",
+            self.name,
             context=context,
             namespace=namespace,
             enable_rosout=False,
             start_parameter_services=False,
             parameter_overrides=[Parameter("start_type_description_service", value=False)],
         )
-
-
-class OnDemandPublisher:
-    """Advertises a topic on the owner, and starts the sender only once there is a message to send."""
-
-    def __init__(self, sender: SenderNode, message_type: type, topic: str, depth: int) -> None:
-        self._sender, self._arguments = sender, (message_type, topic, depth)
-        self.advertised = sender.owner.create_publisher(*self._arguments)
-        self._sending: Any = None
-
-    def sending(self) -> Any:
-        """Returns the sender's publisher. The first call awaits its subscriber, so make it on a worker."""
-        if self._sending is None:
-            self._sending = self._sender.create_publisher(*self._arguments)
-            deadline = time.monotonic() + _DISCOVERY_SECONDS
-            while not self._sending.get_subscription_count() and time.monotonic() < deadline:
-                time.sleep(0.01)
-        return self._sending
