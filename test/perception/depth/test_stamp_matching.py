@@ -3,7 +3,7 @@ import weakref
 import numpy as np
 import pytest
 
-from yolo_trt_ros.perception.depth import Match, StampMatcher, StreamClock
+from yolo_trt_ros.perception.depth import Match, MatchingClock, StampMatcher
 from yolo_trt_ros.perception.depth.stamp_matching import MAX_BUFFERED, MAX_WAIT_SECONDS
 
 
@@ -57,8 +57,29 @@ def test_every_result_gets_the_nearest_depth(lateness, rate):
     ids=["zero", "coarse", "stuck"],
 )
 def test_zero_or_stuck_stamps_give_way_to_the_time_of_arrival(stamps, times):
-    clock = StreamClock()
+    clock = MatchingClock()
     assert [clock.time_of(stamp, arrival) for arrival, stamp in enumerate(stamps, 100)] == times
+
+
+@pytest.mark.parametrize(
+    ("events", "expected"),
+    [
+        ("d0 r0 r1 r2", [(0, 0), (1, None), (2, None)]),
+        ("d0 r0 r1 d1.01 r2 d2.01", [(0, 0), (1, 1.01), (2, 2.01)]),
+        ("d0 r0.3 d1 r1.3 d2 r2.3", [(0.3, 0), (1.3, 1), (2.3, 2)]),
+        ("d0 r0 r0.03", [(0, 0), (0.03, 0)]),
+    ],
+    ids=["depth has stopped", "depth comes second", "frames come late", "a coarse clock"],
+)
+def test_a_repeated_stamp_gets_no_old_depth(events, expected):
+    """All have one stamp, and an event's number is its arrival."""
+    now, matches = 0.0, []
+    matcher = StampMatcher(0.05, clock=lambda: now)
+    for event in events.split():
+        now = float(event[1:])
+        matches += (matcher.add_result if event[0] == "r" else matcher.add_depth)(5, now)
+    now += MAX_WAIT_SECONDS
+    assert [(match.result, match.depth) for match in matches + matcher.expire()] == expected
 
 
 def test_a_result_does_not_wait_for_ever():

@@ -12,7 +12,7 @@ from yolo_trt_ros.perception.depth.boxes_3d import ALIGNMENT_REMEDY, locate
 from yolo_trt_ros.perception.depth.camera import DepthImage, Intrinsics
 from yolo_trt_ros.perception.depth.compressed import decode_depth
 from yolo_trt_ros.perception.depth.distortion import is_unrectified
-from yolo_trt_ros.perception.depth.stamp_matching import Match, StampMatcher, StreamClock
+from yolo_trt_ros.perception.depth.stamp_matching import Match, MatchingClock, StampMatcher
 from yolo_trt_ros.perception.depth.units import DepthUnit
 
 __all__ = [
@@ -21,8 +21,8 @@ __all__ = [
     "DepthUnit",
     "Intrinsics",
     "Match",
+    "MatchingClock",
     "StampMatcher",
-    "StreamClock",
     "decode_depth",
     "is_unrectified",
     "locate",

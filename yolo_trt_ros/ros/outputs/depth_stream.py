@@ -16,8 +16,8 @@ from yolo_trt_ros.perception.depth import (
     DepthUnit,
     Intrinsics,
     Match,
+    MatchingClock,
     StampMatcher,
-    StreamClock,
 )
 from yolo_trt_ros.perception.world import Scene
 from yolo_trt_ros.ros.health.diagnostics import ERROR, OK, WARN, Status, WarningLog
@@ -72,7 +72,7 @@ class DepthStream:
         self.subscriptions = [self._depth, self._info]
         self._camera_info: Any = None
         self._matcher: StampMatcher[WaitingResult, Any] = StampMatcher(settings.depth_tolerance)
-        self._frame_clock, self._depth_clock = StreamClock(), StreamClock()
+        self._frame_clock, self._depth_clock = MatchingClock(), MatchingClock()
         self._rectified = is_rectified(topics)
         self._unit = DepthUnit(settings.depth_scale)
         self._matching_lock = threading.Lock()
@@ -174,10 +174,8 @@ class DepthStream:
                 )
         header = FrameHeader(result.header.stamp, frame_id or info.header.frame_id)
         camera = self._await_pose(header, result.received_at)
-        image, intrinsics = (
-            self._unit.apply(read_depth(depth)),
-            Intrinsics.from_camera_info(info, self._rectified),
-        )
+        image = self._unit.apply(read_depth(depth))
+        intrinsics = Intrinsics.from_camera_info(info, self._rectified)
         boxes = self._scene.update(result.detections, result.size_wh, image, intrinsics, result.at, camera)
         if len(result.detections):
             self._frames_without_depth = 0 if len(boxes) else self._frames_without_depth + 1
