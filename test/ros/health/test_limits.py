@@ -49,3 +49,11 @@ def test_three_seconds_of_frames(monkeypatch, limits, traffic, warning):
     assert status.level == (WARN if warning else OK) and (warning or "Answering") in status.message
     assert float(status.values["age_p50_ms"]) == pytest.approx(1000 * traffic.age)
     assert float(status.values["latency_p50_ms"]) == pytest.approx(1000 * traffic.latency)
+
+
+def test_a_status_may_come_while_the_first_answer_is_being_counted():
+    source, statuses = SimpleNamespace(name="eye", received=1, paused=False, diagnostic_values=dict), []
+    health = CameraHealth(source, True, now_ns=lambda: statuses.append(health.status()) or 0)
+    health.limits = Limits(max_latency=0.1)
+    health.count_answer(0.0, FrameHeader(Stamp(0, 0), "eye"))
+    assert [status.level for status in statuses] == [OK]

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
-from yolo_trt_ros.media.stamps import NANOSECONDS, FrameHeader
+from yolo_trt_ros.media.stamps import NANOSECONDS, FrameHeader, stamp_nanoseconds
 from yolo_trt_ros.ros.health.diagnostics import ERROR, OK, WARN, Status, Throttle, WarningLog
 from yolo_trt_ros.ros.health.empty_arrays import EmptyArrays
 from yolo_trt_ros.ros.health.silence import MonitoredSource, SilenceMonitor
@@ -91,10 +91,8 @@ class CameraHealth:
         return f"Nothing arrives on {name}. {self._source.why_silent()}"
 
     def count_answer(self, received_at: float, header: FrameHeader) -> None:
-        self.answered += 1
-        stamp = header.stamp
-        age_ns = self._now_ns() - stamp.sec * NANOSECONDS - stamp.nanosec
-        self._delays.append((time.monotonic() - received_at, age_ns))
+        self._delays.append((time.monotonic() - received_at, self._now_ns() - stamp_nanoseconds(header)))
+        self.answered += 1  # Last: a status that finds an answer counts on its delay.
 
     def count_bad_frame(self, error: Exception) -> None:
         self.bad_frames += 1
@@ -119,15 +117,16 @@ class CameraHealth:
         values |= self._source.diagnostic_values()
         if self.bit_depth:
             values["bit_depth"] = self.bit_depth
-        if delays := self._delays.copy():
-            latencies, ages = (
-                sorted(each[0] for each in delays),
-                sorted(each[1] / NANOSECONDS for each in delays),
-            )
-            for name, seconds in (("latency", latencies), ("age", ages)):
+        if self._delays:
+            for name, seconds in zip(("latency", "age"), self._sorted_delays(), strict=True):
                 for percent in (50, 95, 99):
                     values[f"{name}_p{percent}_ms"] = f"{1000 * _percentile(seconds, percent):.2f}"
         return Status(self._source.name, *self._level_and_message(recent), values)
+
+    def _sorted_delays(self, count: int = _LATENCIES_KEPT) -> tuple[list[float], list[float]]:
+        """Returns the latencies and the ages of the last answers, in seconds."""
+        delays = list(self._delays.copy())[-count:]
+        return sorted(each[0] for each in delays), sorted(each[1] / NANOSECONDS for each in delays)
 
     def _totals(self) -> _Totals:
         counts = (
@@ -178,15 +177,12 @@ class CameraHealth:
     def _too_slow(self, recent: _Totals, dropped: int) -> tuple[str, str] | None:
         """Returns the kind and the text of a warning about heavy dropping, `max_latency` or `min_rate`."""
         name, (max_rate, max_latency, min_rate) = self._source.name, self.limits
-        if (
-            share := dropped / max(1, dropped + recent.answered)
-        ) > _HEAVY_DROPPING and dropped >= _FEWEST_DROPPED:
+        share = dropped / max(1, dropped + recent.answered)
+        if share > _HEAVY_DROPPING and dropped >= _FEWEST_DROPPED:
             text = f"{share:.0%} of the frames on {name} are dropped, since the node is too slow for them."
             return "dropped", f"{text} {_SPEED_REMEDY}"
         if max_latency and recent.answered:
-            delays = list(self._delays.copy())[-recent.answered :]
-            latency = _percentile(sorted(each[0] for each in delays), 95)
-            age = _percentile(sorted(each[1] / NANOSECONDS for each in delays), 95)
+            latency, age = (_percentile(seconds, 95) for seconds in self._sorted_delays(recent.answered))
             limit = f"max_latency is {max_latency:g} s."
             if latency > max_latency:
                 return "latency", f"Answers on {name} take {latency:.3g} s, and {limit} {_SPEED_REMEDY}"
