@@ -6,7 +6,7 @@ from support.drives import WALKING_SPEED, drive, mahalanobis_squared
 from support.rgbd import INTRINSICS, SIZE, Solid, camera_at, render
 
 from yolo_trt_ros.perception.depth import locate
-from yolo_trt_ros.perception.world import MotionFilter, Scene
+from yolo_trt_ros.perception.world import MotionFilter, Scene, z_is_up
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -83,3 +83,10 @@ def test_without_a_target_frame_boxes_stay_as_measured_and_get_velocities():
     np.testing.assert_array_equal(found.centers, locate(detections, SIZE, depth, INTRINSICS).centers)
     np.testing.assert_allclose(found.velocities, [(0, 0, -0.5)], atol=0.03)
     assert scene.update(detections[:0], SIZE, depth, INTRINSICS, 2.0).velocities.shape == (0, 3)
+
+
+def test_z_is_up_in_no_frame_of_an_image():
+    assert z_is_up("odom", "camera")
+    assert not any(
+        z_is_up(*frames) for frames in [(None,), ("left_optical",), ("eye", "eye"), ("eye", "/eye")]
+    )

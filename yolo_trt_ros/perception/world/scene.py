@@ -10,7 +10,7 @@ from yolo_trt_ros.perception.world.motion_filter import MotionFilter
 
 def z_is_up(target_frame: str | None, image_frame: str = "") -> bool:
     """Tells whether z is up in the 3D outputs' frame. By REP 103, it is in all frames but optical ones."""
-    return bool(target_frame and "optical" not in target_frame and target_frame != image_frame)
+    return bool(target_frame and "optical" not in target_frame and target_frame != image_frame.lstrip("/"))
 
 
 class Scene:
