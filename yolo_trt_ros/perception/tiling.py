@@ -14,6 +14,7 @@ from yolo_trt_ros.core.extents import Extents
 from yolo_trt_ros.core.frame import Crop
 from yolo_trt_ros.core.regions import Region
 from yolo_trt_ros.core.selection import Selection
+from yolo_trt_ros.perception.array_types import Indices
 from yolo_trt_ros.perception.seams import join_parts
 
 MAX_CANDIDATES = 8192
@@ -28,8 +29,6 @@ _CUT_WEIGHT = 0.25
 _FRAGMENT_SHARE_INSIDE = 0.7
 # Two halves of an oriented box that only touch have 0.12.
 _PARTS_PROBIOU = 0.1
-
-Indices = NDArray[np.intp]
 
 
 @lru_cache(maxsize=64)
@@ -63,9 +62,7 @@ def merge(results: Sequence[Detections], crops: Sequence[Crop], selection: Selec
     """
     if len(results) == 1:
         return results[0]
-    if any(result.masks is None for result in results) and any(
-        result.masks is not None for result in results
-    ):
+    if len({result.masks is None for result in results}) > 1:
         results = [result.replace(masks=None) for result in results]  # They were switched between two tiles.
     found = Detections.concatenate(results)
     if not len(found):

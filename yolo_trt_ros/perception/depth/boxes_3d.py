@@ -3,10 +3,11 @@
 import numpy as np
 
 from yolo_trt_ros.core.detections import Detections, Detections3D
+from yolo_trt_ros.perception.array_types import Floats
 from yolo_trt_ros.perception.depth.camera import DepthImage, Intrinsics
 from yolo_trt_ros.perception.depth.keypoints_3d import locate_keypoints
 from yolo_trt_ros.perception.depth.mask_points import sample_surfaces
-from yolo_trt_ros.perception.depth.object_depth import Floats, measure_surfaces
+from yolo_trt_ros.perception.depth.object_depth import measure_surfaces
 from yolo_trt_ros.perception.depth.uncertainty import estimate_errors
 from yolo_trt_ros.perception.depth.upright_boxes import fit_boxes
 from yolo_trt_ros.perception.depth.vertical import find_up

@@ -4,11 +4,9 @@ import re
 from functools import lru_cache
 
 import numpy as np
-from numpy.typing import NDArray
 
+from yolo_trt_ros.perception.array_types import Floats
 from yolo_trt_ros.util.errors import FrameError
-
-Floats = NDArray[np.float64]
 
 # image_pipeline's names for what is not rectified. RealSense's image_rect_raw is.
 _UNRECTIFIED = re.compile(r"(^|/)image_(raw|color|mono)(/\w+)?$")

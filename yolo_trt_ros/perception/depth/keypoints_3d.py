@@ -1,11 +1,9 @@
 """Gives keypoints the depth of their object's surface."""
 
 import numpy as np
-from numpy.typing import NDArray
 
+from yolo_trt_ros.perception.array_types import Floats
 from yolo_trt_ros.perception.depth.camera import DepthImage, Intrinsics
-
-Floats = NDArray[np.float64]
 
 # In the box's longer sides. A wrist's keypoint often misses the arm by that much.
 _PATCH = np.array([-0.015, 0, 0.015])

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from yolo_trt_ros.core.masks import Masks, row_bytes
+from yolo_trt_ros.perception.array_types import Flags
 from yolo_trt_ros.perception.depth.camera import DepthImage, Intrinsics
 
 SIDE = 24
@@ -26,7 +27,6 @@ _GAP_PER_METRE = 0.02
 _RIM_STEP = 2.0
 
 Samples = NDArray[np.float32]
-Flags = NDArray[np.bool_]
 
 
 def sample_surfaces(masks: Masks, depth: DepthImage, intrinsics: Intrinsics) -> tuple[Flags, Samples]:

@@ -9,6 +9,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from yolo_trt_ros.perception.array_types import Floats, Indices
 from yolo_trt_ros.perception.depth.camera import NEAREST, DepthImage
 
 # Depths are compared in levels of a constant ratio, as the error of a depth camera grows with distance.
@@ -23,8 +24,6 @@ _ENOUGH_SAMPLES = 12
 _QUANTILES = np.array([0.05, 0.5, 0.95])
 _SAMPLES_AT_ONCE = 1 << 16
 
-Floats = NDArray[np.float64]
-Indices = NDArray[np.intp]
 Metres = NDArray[np.float32]
 
 

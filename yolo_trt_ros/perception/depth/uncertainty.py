@@ -6,7 +6,7 @@ The jitter is new in each frame. The bias stays from frame to frame, so no filte
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from yolo_trt_ros.perception.array_types import Floats
 
 # Standard deviations, in metres unless they are shares of the object's size.
 _LEAST_JITTER = 0.002

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from yolo_trt_ros.perception.array_types import Floats
 
 _STEPS = 10
 _STEP = np.pi / 2 / _STEPS

@@ -90,9 +90,8 @@ class CameraMotion:
             if best.is_good:
                 break
         # A guess has no roll, which the boxes that it matches can add.
-        for _ in range(
-            2 if self._thumbnails[1] and not (best.is_good and (measured or chosen is None)) else 0
-        ):
+        needs_roll = self._thumbnails[1] and not (best.is_good and (measured or chosen is None))
+        for _ in range(2 if needs_roll else 0):
             if (rest := fit_to_boxes(best.tracks, boxes, best.ious)) is None:
                 break
             fit = _Fit(best.tracks.warped(rest), boxes)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from yolo_trt_ros.core import extents
 from yolo_trt_ros.core.extents import Extents
+from yolo_trt_ros.perception.array_types import Floats
 
 # Variances are in units of the box's size, so both axes of a track share one covariance.
 _MEASUREMENT_VARIANCE = 0.17**2
@@ -18,8 +19,6 @@ _SHAKE_VARIANCE_PER_SECOND = 0.02
 _SIZE_LAG_SECONDS = 0.35
 _EDGE_SHARE = 0.3
 _MIN_DEPTH, _MAX_STRETCH, _FAR = 0.05, 2.0, 1e6
-
-Floats = NDArray[np.float64]
 
 
 @dataclass(eq=False, slots=True)

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 from yolo_trt_ros.core.frame import Frame, Layout
 from yolo_trt_ros.util.cuda.memory import DeviceRows
 
-MIN_SIDE = 32
-
+_MIN_SIDE = 32
 _PIXELS = 120 * 68
 # Contrast above this share of the mean brightness counts little more, so that area decides, not glare.
 _FULL_CONTRAST = 0.04
@@ -31,7 +30,7 @@ def make_thumbnail(frame: Frame, xyxy: NDArray[np.float32]) -> Thumbnail | None:
     """Reads a fraction of the frame's rows. Returns None for a frame too small or narrow to measure in."""
     step = max(1, round(sqrt(frame.width * frame.height / _PIXELS) / 2))
     height, width = frame.height // (2 * step), frame.width // (2 * step)
-    if min(height, width) < MIN_SIDE:
+    if min(height, width) < _MIN_SIDE:
         return None
     samples = _brightness(frame, step, 2 * height)[:, : 2 * width].astype(np.float32)
     rows = samples[::2] + samples[1::2]

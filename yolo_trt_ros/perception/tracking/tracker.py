@@ -12,6 +12,7 @@ from yolo_trt_ros.core.detections import NO_TRACK, Detections
 from yolo_trt_ros.core.extents import Extents
 from yolo_trt_ros.core.frame import Frame
 from yolo_trt_ros.core.settings import Settings
+from yolo_trt_ros.perception.array_types import Flags, Indices
 from yolo_trt_ros.perception.tracking.camera_motion import CameraMotion, CameraOrientation
 from yolo_trt_ros.perception.tracking.kalman_filter import Tracks, centers_of, sizes_of
 from yolo_trt_ros.util.errors import UserError
@@ -41,9 +42,6 @@ _MAX_DISTANCE_IN_SPREADS = 3.0
 _MAX_DISTANCE_IN_SIZES = 2.0
 # Cover changes one side of a box much more than the other.
 _MAX_SIZE_RATIOS = (1.4, 3.0)
-
-Indices = NDArray[np.intp]
-Flags = NDArray[np.bool_]
 
 
 class Tracker:

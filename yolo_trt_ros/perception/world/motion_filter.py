@@ -10,13 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from yolo_trt_ros.core.detections import NO_TRACK, Detections3D
+from yolo_trt_ros.perception.array_types import Floats
 from yolo_trt_ros.perception.tracking.tracker import (
     MAX_STEP_BACK_SECONDS,
     MAX_UNSEEN_SECONDS,
     MAX_UNSEEN_TRACKS,
 )
-
-Floats = NDArray[np.float64]
 
 # The models: standing, moving steadily, and changing speed or direction.
 _MOVES = np.array([0.0, 1.0, 1.0])

@@ -1,8 +1,12 @@
-"""Finds message types that only some ROS installations have."""
+"""Goes between message types and their names, of which some exist only in some ROS installations."""
 
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
+
+
+def type_name(message_type: type) -> str:
+    return f"{message_type.__module__.partition('.')[0]}/msg/{message_type.__name__}"
 
 
 @cache

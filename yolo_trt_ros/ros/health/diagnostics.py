@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 OK, WARN, ERROR = DiagnosticStatus.OK, DiagnosticStatus.WARN, DiagnosticStatus.ERROR
 
 _REPEAT_WARNING_SECONDS = 30.0
-_PROGRESS_LOG_SECONDS = 5.0
+PROGRESS_LOG_SECONDS = 5.0
 _PROGRESS_REPORT_SECONDS = 0.5
 
 
@@ -84,18 +84,22 @@ class DiagnosticsPublisher:
         self._publisher.wait_for_all_acked(Duration(seconds=1))
 
 
+def progress_text(stage: str, done: float | None) -> str:
+    return stage if done is None else f"{stage}: {done:.0%}"
+
+
 class ProgressReport:
     """Logs and publishes a build's progress, and cancels the build when the process is to end."""
 
     def __init__(self, diagnostics: DiagnosticsPublisher, lifetime: Lifetime, model: str) -> None:
         self._diagnostics, self._lifetime, self._model = diagnostics, lifetime, model
-        self._logs, self._reports = Throttle(_PROGRESS_LOG_SECONDS), Throttle(_PROGRESS_REPORT_SECONDS)
+        self._logs, self._reports = Throttle(PROGRESS_LOG_SECONDS), Throttle(_PROGRESS_REPORT_SECONDS)
         self._started = time.monotonic()
         self.status = Status("model", WARN, "Loading", {"model": model})
 
     def __call__(self, stage: str, done: float | None) -> None:
         self._lifetime.raise_if_ending()
-        text = stage if done is None else f"{stage}: {done:.0%}"
+        text = progress_text(stage, done)
         seconds = round(time.monotonic() - self._started)
         self.status = Status("model", WARN, text, {"model": self._model, "seconds": seconds})
         if self._logs.lets_through(stage):

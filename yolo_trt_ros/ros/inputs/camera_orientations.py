@@ -90,9 +90,8 @@ class CameraOrientations:
                     partial(self._on_info, camera),
                     qos_profile_sensor_data,
                 )
-            elif (
-                self._intrinsics[camera] and subscribed
-            ):  # Each further message would compete with its frame.
+            elif self._intrinsics[camera] and subscribed:
+                # Each further message would compete with its frame.
                 self._node.destroy_subscription(self._subscriptions.pop(camera))
 
     def _on_info(self, camera: int, message: CameraInfo) -> None:

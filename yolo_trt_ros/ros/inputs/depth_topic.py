@@ -5,14 +5,16 @@ from typing import Any
 from rclpy.node import Node
 from sensor_msgs.msg import CompressedImage, Image
 
+from yolo_trt_ros.media.image_types import COMPRESSED_IMAGE, IMAGE
 from yolo_trt_ros.perception.depth import DepthImage, decode_depth, is_unrectified
-from yolo_trt_ros.ros.inputs.image_types import type_name
 from yolo_trt_ros.ros.inputs.subscription import OnMessage, TopicSubscription
 from yolo_trt_ros.ros.parameters.topic_names import COMPRESSED, COMPRESSED_DEPTH, CameraTopics
 
 
 class DepthSubscription(TopicSubscription):
     """Takes whichever of the two types the topic's publishers have."""
+
+    accepted_types = IMAGE, COMPRESSED_IMAGE
 
     def __init__(self, node: Node, topic: str, on_message: OnMessage, history_depth: int) -> None:
         compressed = node.resolve_topic_name(topic).endswith((COMPRESSED, COMPRESSED_DEPTH))
@@ -25,11 +27,6 @@ class DepthSubscription(TopicSubscription):
         if not self.publisher_count and self.node.count_publishers(compressed):
             return f"Only compressed depth has a publisher. Set depth_topics to {compressed}."
         return super().why_silent()
-
-    def _note_types(self, names: list[str]) -> None:
-        usable = [kind for kind in (Image, CompressedImage) if type_name(kind) in names]
-        if usable and self.published_type not in usable:
-            self.published_type = usable[0]
 
 
 def read_depth(message: Any) -> DepthImage:

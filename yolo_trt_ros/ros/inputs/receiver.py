@@ -49,13 +49,10 @@ class Receiver:
                 each.unsubscribe()
         for each in wanted:
             # Reliable while there is no publisher: a reliable one then loses no frame to a switch.
-            reliable = {"auto": each.check_publishers(), "reliable": True, "best_effort": False}[
-                self._reliability
-            ]
-            if each.ros_subscription is None or (reliable, each.published_type) != (
-                each.reliable,
-                each.message_type,
-            ):
+            all_reliable = each.check_publishers()
+            reliable = all_reliable if self._reliability == "auto" else self._reliability == "reliable"
+            still_fits = reliable == each.reliable and each.published_type is each.message_type
+            if each.ros_subscription is None or not still_fits:
                 self._stop_thread()
                 if each.ros_subscription is not None and reliable != each.reliable:
                     logger.info(

@@ -8,8 +8,7 @@ from rclpy.qos import ReliabilityPolicy
 
 from yolo_trt_ros.media.image_types import IMAGE_TYPES
 from yolo_trt_ros.media.topic_names import IMAGE_OUTPUTS
-from yolo_trt_ros.ros.compat.message_types import installed_type
-from yolo_trt_ros.ros.inputs.image_types import type_name
+from yolo_trt_ros.ros.compat.message_types import installed_type, type_name
 from yolo_trt_ros.ros.inputs.loss_remedy import loss_remedy
 from yolo_trt_ros.ros.parameters.topic_names import TRANSPORTS
 

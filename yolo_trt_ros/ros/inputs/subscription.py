@@ -1,11 +1,12 @@
 """Subscribes to one sensor topic, and counts its messages and the gaps between them."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Collection
+from typing import Any, ClassVar
 
 from rclpy.node import Node
 from rclpy.qos import QoSProfile, ReliabilityPolicy
 
+from yolo_trt_ros.ros.compat.message_types import installed_type
 from yolo_trt_ros.ros.compat.subscriptions import create_executor_subscription, create_hidden_subscription
 from yolo_trt_ros.ros.compat.zero_copy import Take, make_take
 from yolo_trt_ros.ros.inputs.silent_topic import why_silent
@@ -29,6 +30,9 @@ class TopicSubscription:
     Its receiver subscribes, unsubscribes and takes, never two at once. Any thread may read the counts.
     """
 
+    # It changes to whichever of these its publishers have.
+    accepted_types: ClassVar[Collection[str]] = ()
+
     def __init__(
         self, node: Node, message_type: type, topic: str, setting: str, on_message: OnMessage, depth: int
     ) -> None:
@@ -50,7 +54,10 @@ class TopicSubscription:
         """Counts the publishers. Returns whether a reliable subscription would hear them all."""
         publishers = self.node.get_publishers_info_by_topic(self.topic)
         self.publisher_count = len(publishers)
-        self._note_types([each.topic_type for each in publishers])
+        names = [each.topic_type for each in publishers if each.topic_type in self.accepted_types]
+        usable = list(filter(None, map(installed_type, names)))
+        if usable and self.published_type not in usable:
+            self.published_type = usable[0]  # The next `subscribe` takes it.
         return all(each.qos_profile.reliability != ReliabilityPolicy.BEST_EFFORT for each in publishers)
 
     @property
@@ -99,9 +106,6 @@ class TopicSubscription:
         missed = number - self._last_number - 1 if number and self._last_number else 0
         self._last_number = number
         self._on_message(message, max(missed, 0))
-
-    def _note_types(self, names: list[str]) -> None:
-        """May set `published_type`, which the next `subscribe` takes."""
 
     def _history_depth(self) -> int:
         return self._depth

@@ -7,29 +7,38 @@ from rclpy.node import Node
 from sensor_msgs.msg import Image
 
 from yolo_trt_ros.media.image_messages import Decoder, message_to_frame
-from yolo_trt_ros.media.image_types import IMAGE_TYPES
+from yolo_trt_ros.media.image_types import (
+    COMPRESSED_IMAGE,
+    COMPRESSED_VIDEO,
+    FFMPEG_PACKET,
+    IMAGE,
+    IMAGE_TYPES,
+)
 from yolo_trt_ros.media.stamps import FrameHeader, stamp_nanoseconds
 from yolo_trt_ros.media.video.messages import codec_of
 from yolo_trt_ros.ros.compat.message_types import installed_type
 from yolo_trt_ros.ros.inputs.camera import Camera
-from yolo_trt_ros.ros.inputs.image_types import likely_type
 from yolo_trt_ros.ros.inputs.loss_remedy import loss_remedy
 from yolo_trt_ros.ros.inputs.stamp_gaps import StampGaps
 from yolo_trt_ros.ros.inputs.subscription import TopicSubscription, history_depth
 from yolo_trt_ros.ros.inputs.video_topic import PACKETS_KEPT, VideoTopic
 from yolo_trt_ros.ros.parameters.settings import NodeSettings
-from yolo_trt_ros.ros.parameters.topic_names import CameraTopics
+from yolo_trt_ros.ros.parameters.topic_names import COMPRESSED, FFMPEG, FOXGLOVE, CameraTopics
 from yolo_trt_ros.util.errors import FrameError
 from yolo_trt_ros.util.queue_worker import OnFault, QueueWorker
+
+_TYPE_OF_TRANSPORT = {COMPRESSED: COMPRESSED_IMAGE, FFMPEG: FFMPEG_PACKET, FOXGLOVE: COMPRESSED_VIDEO}
+
+
+def _likely_type(topic: str) -> type:
+    """Returns the type that a topic's name suggests, to subscribe with until a publisher shows its own."""
+    return installed_type(_TYPE_OF_TRANSPORT.get(f"/{topic.rpartition('/')[2]}", IMAGE)) or Image
 
 
 class _CameraSubscription(TopicSubscription):
     """Takes whichever of the image types the topic's publishers have."""
 
-    def _note_types(self, names: list[str]) -> None:
-        usable = [kind for name in names if name in IMAGE_TYPES and (kind := installed_type(name))]
-        if usable and self.published_type not in usable:
-            self.published_type = usable[0]
+    accepted_types = IMAGE_TYPES
 
     def _history_depth(self) -> int:
         depth = super()._history_depth()
@@ -61,7 +70,7 @@ class TopicSource:
         self._video: VideoTopic | None = None
         self._stamp_gaps = StampGaps()
         self._unjudged: list[FrameHeader] = []
-        message_type = likely_type(topics.name)
+        message_type = _likely_type(topics.name)
         self.subscription: TopicSubscription = _CameraSubscription(
             node, message_type, topics.image, "image_topics", self._on_message, history_depth(settings)
         )

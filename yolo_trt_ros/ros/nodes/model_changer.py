@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from yolo_trt_ros.core.settings import LIVE
-from yolo_trt_ros.ros.health.diagnostics import Throttle
+from yolo_trt_ros.ros.health.diagnostics import PROGRESS_LOG_SECONDS, Throttle, progress_text
 from yolo_trt_ros.ros.nodes.active_model import ActiveModel, ModelSlot
 from yolo_trt_ros.ros.nodes.process import log_failure
 from yolo_trt_ros.ros.parameters.settings import NodeSettings, makes_new_model
@@ -20,7 +20,6 @@ logger = logging.getLogger(__name__)
 
 # `ros2 param load` sets a model and its labels one after the other, and they must be tried together.
 _SETTLE_SECONDS = 0.2
-_PROGRESS_LOG_SECONDS = 5.0
 
 
 class ModelChanger:
@@ -43,7 +42,7 @@ class ModelChanger:
         self._requested = self._tried = self._settled = 0  # Numbers of changes.
         self._failed: tuple[int, str] | None = None
         self._closed = self._working = False
-        self._logs = Throttle(_PROGRESS_LOG_SECONDS)
+        self._logs = Throttle(PROGRESS_LOG_SECONDS)
         self._changed = threading.Condition()
         self._thread = threading.Thread(target=self._run, name="model change", daemon=True)
         self._thread.start()
@@ -126,7 +125,7 @@ class ModelChanger:
     def _report(self, number: int, stage: str, done: float | None) -> None:
         if self._is_outdated(number):
             raise Cancelled
-        self.stage = stage if done is None else f"{stage}: {done:.0%}"
+        self.stage = progress_text(stage, done)
         if self._logs.lets_through(stage):
             logger.info("Changing to %s. %s", self.wanted.model, self.stage)
 

@@ -53,9 +53,8 @@ def make_markers(
         red, green, blue = colour_of(index if track == NO_TRACK else track)
         pose = Pose(position=_point(center), orientation=Quaternion(x=x, y=y, z=z, w=w))
         add("boxes", Marker.CUBE, boxes.sizes[row].clip(0.001).tolist(), _BOX_OPACITY, pose=pose)
-        name = (
-            labels[index] if track == NO_TRACK else f"{labels[index]}#{track}"
-        )  # RViz makes spaces very wide.
+        # No space, which RViz would make very wide.
+        name = labels[index] if track == NO_TRACK else f"{labels[index]}#{track}"
         add(
             "names",
             Marker.TEXT_VIEW_FACING,

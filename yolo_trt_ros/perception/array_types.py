@@ -1,0 +1,8 @@
+"""Names the array types that perception's annotations use most."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.intp]
+Flags = NDArray[np.bool_]
