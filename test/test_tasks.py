@@ -7,10 +7,11 @@ import cv2
 import numpy as np
 import onnx
 import pytest
+from onnx.numpy_helper import from_array, to_array
 from pycocotools import mask as coco
 from support.data import as_records, assert_same_boxes, data_path, iou, model_path
 
-from yolo_trt_ros import Detector
+from yolo_trt_ros import Detector, formats
 from yolo_trt_ros.backends.cpu import CpuBackend
 from yolo_trt_ros.cli import main
 from yolo_trt_ros.core.frame import View
@@ -27,6 +28,9 @@ SEGMENT, POSE, ORIENTED = "yolov8n-seg", "yolo11n-pose", "yolo26n-obb-raw"
 MODELS = [SEGMENT, "yolo11n-seg", POSE, "yolo26n-pose", ORIENTED, "yolo26n-obb"]
 HARBOUR = "P0861__1024__0___1648"
 CONFIDENCE, SCORE_TOLERANCE = 0.25, 0.02
+# The harbour has a square box, whose angle the network hardly decides. A test below shows that FP16 cannot
+# hold its corners; in Ultralytics' own FP16 engine they move by 6 pixels.
+SQUARE_CENTRE, SQUARE_PIXELS = (649.5, 459.4), 12
 
 
 @pytest.fixture(scope="module")
@@ -55,6 +59,10 @@ def corner_gaps(corners, record):
     return np.linalg.norm(corners[:, :, None] - np.array(record["corners"]), axis=3).min(axis=1).max(axis=1)
 
 
+def is_the_square(record):
+    return record["label"] == "harbor" and np.allclose(record["xywhr"][:2], SQUARE_CENTRE, atol=1)
+
+
 def mask_iou(found, index, record):
     return coco.iou([found.masks.rle(index)], [record["mask"]], [0])[0, 0]
 
@@ -67,7 +75,8 @@ def assert_as_expected(found, labels, expected, pixels):
         for record in expected:
             gaps = corner_gaps(found.corners, record) + 1e3 * (found.class_indices != record["class_index"])
             at = gaps.argmin()
-            if gaps[at] <= pixels and abs(found.scores[at] - record["score"]) <= tolerance:
+            bound = SQUARE_PIXELS if pixels > 1 and is_the_square(record) else pixels
+            if gaps[at] <= bound and abs(found.scores[at] - record["score"]) <= tolerance:
                 matched.add(at)
             else:
                 assert record not in sure, f"missing: {record}; {gaps[at]} pixels from {found[at]}"
@@ -96,6 +105,24 @@ def test_expected_results(name, detector_of, backend):
         except AssertionError as error:
             faults.append(f"{picture}: {error}")
     assert not faults, "\n".join(faults)
+
+
+def test_noise_in_the_weights_as_small_as_fp16s_rounding_moves_only_the_square_box():
+    model = formats.load(Settings(model=data_path(f"onnx/{ORIENTED}.onnx")))
+    view = View.whole(read_image(picture_path(HARBOUR)))
+    records = [one for one in expected_of(ORIENTED)[HARBOUR] if one["score"] > CONFIDENCE + SCORE_TOLERANCE]
+    weights = [
+        (tensor, to_array(tensor)) for tensor in model.graph.graph.initializer if len(tensor.dims) == 4
+    ]
+    random, gaps = np.random.default_rng(0), []
+    for _ in range(4):
+        for tensor, values in weights:
+            noise = np.spacing(np.float16(values)) * random.uniform(-0.5, 0.5, values.shape)
+            tensor.CopyFrom(from_array(np.float32(values + noise), tensor.name))
+        [found] = CpuBackend(model).submit([view], Selection.resolve(Settings(), model.spec.head))()
+        gaps.append([corner_gaps(found.corners, record).min() for record in records])
+    worst, square = np.max(gaps, axis=0), np.array([is_the_square(record) for record in records])
+    assert worst[~square].max() < 1 and 2 < worst[square].item() < SQUARE_PIXELS
 
 
 @pytest.mark.parametrize("name", [SEGMENT, "yolo26n-pose", "yolo26n-obb"])
