@@ -18,6 +18,7 @@ from yolo_trt_ros.backends.gpu.tensorrt_api import (
 )
 from yolo_trt_ros.core.engine import batch_sizes
 from yolo_trt_ros.engines.store.origin import TURING
+from yolo_trt_ros.graph.widening import widen_narrow_convolutions
 from yolo_trt_ros.util.errors import GpuError, ModelError
 from yolo_trt_ros.util.files import atomic_write
 from yolo_trt_ros.util.progress import Progress, ignore_progress
@@ -27,6 +28,9 @@ logger = logging.getLogger(__name__)
 STAGE = "Building the engine"
 # The second counts TensorRT's own kernel library, about 1 GiB, so less would leave no room for any layer.
 _LEAST_WORKSPACE, _LEAST_BUILDER_MEMORY = 256 << 20, 2 << 30
+# Boxes and scores, at three levels.
+_BOX_HEAD_OUTPUTS = 6
+_HOPPER = (9, 0)
 _CPU_QUANTISATION = frozenset(
     {"ConvInteger", "MatMulInteger", "DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul"}
 )
@@ -46,6 +50,9 @@ def build_plan(
     """
     trt = load_tensorrt()
     progress(STAGE, None)
+    if is_rtx(trt) and compute_capability == _HOPPER and _is_half(graph):
+        # Up to 32 channels get Ampere's kernels there, which on a small map take twice as long as its own.
+        graph = widen_narrow_convolutions(graph, narrow=32, wide=64, most_pixels=128 * 128)
     with collected_errors() as errors:
         try:
             builder = trt.Builder(trt_logger())
@@ -63,7 +70,7 @@ def build_plan(
     if shared_memory is not None:
         limit_memory(config, shared_memory)
     # Enough to run a head's branches side by side; more cost more in synchronisation than they gain.
-    config.max_aux_streams = 2
+    config.max_aux_streams = 2 if network.num_outputs <= _BOX_HEAD_OUTPUTS else 4
     if network.get_input(0).dtype == trt.float32:
         # TF32 rounds as coarsely as FP16, which whoever asks for FP32 means to avoid.
         config.clear_flag(trt.BuilderFlag.TF32)
@@ -104,6 +111,10 @@ def limit_memory(config: Any, available: int) -> None:
     for pool, limit in limits.items():
         if limit < config.get_memory_pool_limit(pool):
             config.set_memory_pool_limit(pool, limit)
+
+
+def _is_half(graph: onnx.ModelProto) -> bool:
+    return bool(graph.graph.input[0].type.tensor_type.elem_type == onnx.TensorProto.FLOAT16)
 
 
 def _refusal(parser: Any) -> ModelError:
