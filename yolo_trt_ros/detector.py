@@ -19,7 +19,7 @@ from yolo_trt_ros import engines
 from yolo_trt_ros.backends import Backend, Pending
 from yolo_trt_ros.backends.choice import choose_backend
 from yolo_trt_ros.core.detections import Detections
-from yolo_trt_ros.core.frame import Crop, Frame, View
+from yolo_trt_ros.core.frame import Crop, Frame, View, as_array
 from yolo_trt_ros.core.regions import Region, clip_region
 from yolo_trt_ros.core.selection import Selection
 from yolo_trt_ros.core.settings import LIVE, MAX_DETECTIONS, Settings
@@ -138,6 +138,11 @@ class Detector:
 
         `camera` is needed only to pick one of several `regions`.
         """
+        if self._plain and hasattr(image, "__dlpack__") and (array := as_array(image)).itemsize == 1:
+            with self._lock:
+                self._require_open()
+                if self._plain:  # Another thread may have called `update`.
+                    return self._backend.detect(array, self._submitted)
         return self.detect_batch([image], (camera,))[0]
 
     def detect_batch(

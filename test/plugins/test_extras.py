@@ -5,7 +5,7 @@ import dataclasses
 import cv2
 import numpy as np
 import pytest
-from support.kernels import BATCH, gpu_runner, selection_of
+from support.kernels import BATCH, gpu_runner, selection_of, submit
 
 from yolo_trt_ros.backends.gpu import result_buffers
 from yolo_trt_ros.core.frame import Crop, Frame, View
@@ -36,7 +36,7 @@ def detect(backend, head, tensors, view, recipe=RECIPE, **settings):
         return twin(head, tensors, view, recipe, selection)
     batch = {name: np.stack([tensor] * BATCH) for name, tensor in tensors.items()}
     with gpu_runner(recipe, head, batch) as (runner, _):
-        return runner.wait(runner.submit([view], selection))[0]
+        return runner.wait(submit(runner, [view], selection))[0]
 
 
 def table_head(table, classes, extras):
@@ -225,7 +225,7 @@ def test_the_kernels_equal_their_twins(name, dtype, fit):
     ]
     with gpu_runner(recipe, head, tensors) as (runner, _):
         for selection, count in zip(selections, (3, 1, 3, 2, 2), strict=True):
-            results = runner.wait(runner.submit(VIEWS[:count], selection))
+            results = runner.wait(submit(runner, VIEWS[:count], selection))
             assert_as_twin(results, head, tensors, VIEWS[:count], recipe, selection)
             assert selection is not many or len(results[0]) > 300
 
@@ -239,6 +239,6 @@ def test_masks_that_outgrow_their_buffer_are_whole_with_batches_in_flight(monkey
         for n, count in enumerate((9, 20, 1, 90, 5))
     ]
     with gpu_runner(RECIPE, head, tensors) as (runner, _):
-        tickets = [runner.submit(*job) for job in jobs]
+        tickets = [submit(runner, *job) for job in jobs]
         for ticket, (views, selection) in zip(tickets, jobs, strict=True):
             assert_as_twin(runner.wait(ticket), head, tensors, views, RECIPE, selection)

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 from support.frames import random_frame
-from support.kernels import BATCH, gpu_runner, selection_of
+from support.kernels import BATCH, gpu_runner, selection_of, submit
 
 from yolo_trt_ros.core.colour import yuv_matrix
 from yolo_trt_ros.core.frame import ENCODINGS, Crop, Frame, View
@@ -29,7 +29,7 @@ def assert_matches_reference(head, tensors, selections, exact):
         for settings in selections:
             selection = selection_of(head, **settings)
             for count in (BATCH, 2, 1):
-                results = runner.wait(runner.submit([BLANK] * count, selection))
+                results = runner.wait(submit(runner, [BLANK] * count, selection))
                 if count == BATCH:
                     expected = [reference(head, tensors, image, selection) for image in range(BATCH)]
                 for found, (xyxy, scores, classes) in zip(results, expected[:count], strict=True):
@@ -91,7 +91,7 @@ def test_preprocess_of_every_encoding_size_and_crop(recipe, dtype):
             )
             crop = Crop(1, first.height // 3, first.width // 2, first.height // 2)
             views = [View.whole(first), View(first, crop), View.whole(second)]
-            runner.wait(runner.submit(views, selection_of(head)))
+            runner.wait(submit(runner, views, selection_of(head)))
             for found, view in zip(read_input(), views, strict=True):
                 np.testing.assert_array_equal(found, preprocess(view, recipe).astype(dtype), err_msg=encoding)
 
@@ -104,7 +104,7 @@ def test_large_frames_arrive_whole():
     selection = selection_of(head)
     with gpu_runner(recipe, head, tensors) as (runner, read_input):
         for views in batches:
-            runner.wait(runner.submit(views, selection))
+            runner.wait(submit(runner, views, selection))
             np.testing.assert_array_equal(read_input(), [preprocess(view, recipe) for view in views])
 
 
@@ -134,7 +134,7 @@ def test_preprocess_reads_any_memory_depth_and_colour_matrix():
             expected = [preprocess(View.whole(frame), recipe) for frame in frames]
             places = rng.permutation(["pageable", "pinned", "device"])
             views = [View.whole(placed(*pair)) for pair in zip(frames, places, strict=True)]
-            runner.wait(runner.submit(views, selection_of(head)))
+            runner.wait(submit(runner, views, selection_of(head)))
             np.testing.assert_array_equal(read_input(), expected, err_msg=encoding)
 
 
@@ -256,8 +256,8 @@ def test_batches_in_flight_keep_their_own_frames_and_settings():
     selections = [dataclasses.replace(selection_of(head), max_detections=n) for n in range(1, 8)]
     with gpu_runner(RECIPE, head, tensors) as (runner, _):
         jobs = list(zip(views, selections, strict=True))
-        alone = [runner.wait(runner.submit([view], selection))[0] for view, selection in jobs]
-        tickets = [runner.submit([view], selection) for view, selection in jobs]
+        alone = [runner.wait(submit(runner, [view], selection))[0] for view, selection in jobs]
+        tickets = [submit(runner, [view], selection) for view, selection in jobs]
         for ticket, expected in reversed(list(zip(tickets, alone, strict=True))):
             np.testing.assert_array_equal(runner.wait(ticket)[0].xyxy, expected.xyxy)
     assert [len(found) for found in alone] == list(range(1, 8))

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.frames import random_frame
 
-from yolo_trt_ros.backends.gpu.upload_plan import group_by_frame, plan_frame
+from yolo_trt_ros.backends.gpu.upload_plan import batch_of_views, plan_frame
 from yolo_trt_ros.core.frame import ENCODINGS, Crop, Frame, View
 from yolo_trt_ros.core.model import InputRecipe
 from yolo_trt_ros.media.drawing import to_picture
@@ -91,11 +91,11 @@ def test_rows_that_are_not_uploaded_are_never_read(encoding, half_height, input_
     frame = random_frame(np.random.default_rng(1), encoding, 8, 2 * half_height)
     view, recipe = View(frame, Crop(0, top, 8, frame.height - top)), InputRecipe(input_side, input_side)
     expected = preprocess(view, recipe)
-    plan = plan_frame(group_by_frame([view], 0)[1][0], recipe)
+    plan = plan_frame(batch_of_views([view], 0)[1][0], recipe)
     frame.rows[:] = frame.rows[plan.rows][plan.row_map]
     np.testing.assert_array_equal(preprocess(view, recipe), expected)
 
 
 def test_a_third_of_1080p_is_uploaded():
     view = View.whole(Frame.from_array(np.zeros((1080, 1920, 3), np.uint8)))
-    assert len(plan_frame(group_by_frame([view], 0)[1][0], InputRecipe(640, 640)).rows) == 360
+    assert len(plan_frame(batch_of_views([view], 0)[1][0], InputRecipe(640, 640)).rows) == 360

@@ -7,6 +7,7 @@ import numpy as np
 from yolo_trt_ros.backends.gpu.batch_runner import BatchRunner
 from yolo_trt_ros.backends.gpu.device import Device
 from yolo_trt_ros.backends.gpu.kernels import Kernels
+from yolo_trt_ros.backends.gpu.upload_plan import batch_of_views
 from yolo_trt_ros.core.model import ModelSpec
 from yolo_trt_ros.core.selection import Selection
 from yolo_trt_ros.core.settings import Settings
@@ -28,6 +29,10 @@ def gpu_runner(recipe, head, tensors, input_dtype=np.float32):
             BatchRunner(device, recipe, kernels, lambda batch: None, [1, BATCH]),
             lambda: device.read(image),
         )
+
+
+def submit(runner, views, selection):
+    return runner.submit(batch_of_views(views, 0), selection)
 
 
 def selection_of(head, **settings):

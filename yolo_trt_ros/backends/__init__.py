@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from yolo_trt_ros.core.detections import Detections
-from yolo_trt_ros.core.frame import Frame, View
+from yolo_trt_ros.core.frame import Array, Frame, View
 from yolo_trt_ros.core.model import ModelSpec
 from yolo_trt_ros.core.selection import Selection
 
@@ -27,6 +27,9 @@ class Backend(Protocol):
 
         It is done with pageable frames at once, but reads pinned and device ones until then.
         """
+
+    def detect(self, array: Array, selection: Selection) -> Detections:
+        """Detects in the whole of an 8-bit array, by the shortest way that it has."""
 
     def infer(self, inputs: NDArray[np.float32]) -> dict[str, NDArray[np.float32]]:
         """Computes the head tensors for up to `max_batch` preprocessed inputs."""

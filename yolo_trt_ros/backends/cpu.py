@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from yolo_trt_ros.backends import Pending
 from yolo_trt_ros.core.detections import Detections
-from yolo_trt_ros.core.frame import Frame, View
+from yolo_trt_ros.core.frame import Array, Frame, View
 from yolo_trt_ros.core.model import Model
 from yolo_trt_ros.core.selection import Selection
 from yolo_trt_ros.graph.runtime import open_session
@@ -32,8 +32,11 @@ class CpuBackend:
         return decode_image(data)
 
     def submit(self, views: Sequence[View], selection: Selection) -> Pending:
-        results = [self._detect(view, selection) for view in views]
+        results = [self._detect_view(view, selection) for view in views]
         return lambda: results
+
+    def detect(self, array: Array, selection: Selection) -> Detections:
+        return self._detect_view(View.whole(Frame.from_array(array)), selection)
 
     def infer(self, inputs: NDArray[np.float32]) -> dict[str, NDArray[np.float32]]:
         outputs = [self._infer_one(one) for one in inputs]
@@ -49,7 +52,7 @@ class CpuBackend:
         outputs = self._session.run(names, {self._input_name: batch})
         return {name: output[0] for name, output in zip(names, outputs, strict=True)}
 
-    def _detect(self, view: View, selection: Selection) -> Detections:
+    def _detect_view(self, view: View, selection: Selection) -> Detections:
         recipe, head = self.spec.recipe, self.spec.head
         tensors = self._infer_one(preprocess(view, recipe))
         kept, size_wh = survivors(head, tensors, selection), (view.frame.width, view.frame.height)

@@ -54,6 +54,9 @@ _ALIASES = {"yuv422": "uyvy", "yuv422_yuy2": "yuyv", "8uc1": "mono8", "8uc3": "b
 _ALIASES |= {"16uc3": "bgr16", "16uc4": "bgra16"}
 ENCODINGS |= {alias: ENCODINGS[name] for alias, name in _ALIASES.items()}
 
+# NumPy's on the host, or another library's on a GPU.
+Array = NDArray[Any] | Exported
+
 _ARRAY_ENCODINGS = {1: "mono", 3: "bgr", 4: "bgra"}
 
 
@@ -96,7 +99,7 @@ def _checked_layout(width: int, height: int, step: int, encoding: str) -> tuple[
 
 
 @lru_cache(maxsize=256)
-def _array_layout(shape: tuple[int, ...], dtype: Any, encoding: str | None) -> tuple[int, int, int, Encoding]:
+def array_layout(shape: tuple[int, ...], dtype: Any, encoding: str | None) -> tuple[int, int, int, Encoding]:
     """Checks that an array can be a frame. Returns the width, the height, a row's bytes and the encoding."""
     channels, name = shape[2] if len(shape) == 3 else 1, getattr(dtype, "name", dtype)
     sample_bytes = {"uint8": 1, "uint16": 2}.get(name)
@@ -167,11 +170,10 @@ class Frame:
 
         The array is NumPy's, or one that has DLPack, such as PyTorch's or CuPy's, which may be on a GPU.
         """
-        if not isinstance(array, np.ndarray):
-            array = _imported(array)
-            if isinstance(array, Exported):
-                return cls._from_device(array, encoding)
-        width, height, step, kind = _array_layout(array.shape, array.dtype, encoding)
+        array = as_array(array)
+        if isinstance(array, Exported):
+            return cls._from_device(array, encoding)
+        width, height, step, kind = array_layout(array.shape, array.dtype, encoding)
         rows = array.ravel()  # A copy only if the array is not contiguous.
         if kind.sample_bytes == 1:
             return cls(rows.reshape(-1, step), width, height, kind)
@@ -179,7 +181,7 @@ class Frame:
 
     @classmethod
     def _from_device(cls, array: Exported, encoding: str | None) -> "Frame":
-        width, height, row_bytes, kind = _array_layout(array.shape, array.dtype, encoding)
+        width, height, row_bytes, kind = array_layout(array.shape, array.dtype, encoding)
         packed = (width * kind.samples, kind.samples, 1)
         # The stride of an axis with one item means nothing.
         strides = [
@@ -197,7 +199,10 @@ class Frame:
         )
 
 
-def _imported(array: Any) -> Exported | NDArray[Any]:
+def as_array(array: Any) -> Array:
+    """Views any library's array, without a copy."""
+    if isinstance(array, (np.ndarray, Exported)):
+        return array
     if not hasattr(array, "__dlpack__"):
         raise FrameError(
             f"A frame must be a NumPy array, or PyTorch's or CuPy's, not {type(array).__name__}. "

@@ -86,6 +86,7 @@ CANDIDATES = _struct(
     class_count="i4",
     boxes_per_class="i4",
 )
+FETCH_JOB = _struct("FetchJob", source="u8", target="u8", words="i4")
 PREPROCESS_JOB = _struct(
     "PreprocessJob",
     slots="u8",

@@ -58,6 +58,13 @@ def test_a_pinned_array_may_be_refilled(detector, expected):
     assert summary(detector.detect_stream(refilled(buffer))) == expected
 
 
+@pytest.mark.parametrize("part", [np.s_[100:], np.s_[:, 300:1101], np.s_[::-1], np.s_[..., ::-1]])
+def test_a_part_of_a_pinned_array_gives_the_boxes_of_its_copy(detector, part):
+    buffer = detector.pinned_array(PICTURES[0].shape)
+    buffer[:] = PICTURES[1]
+    assert summary([detector.detect(buffer[part])]) == summary(detector.detect_batch([PICTURES[1][part]]))
+
+
 def test_a_device_array_may_be_refilled(detector, expected, to_gpu):
     buffer = to_gpu(PICTURES[0])
     assert summary(map(detector.detect, refilled(buffer, to_gpu))) == expected
@@ -69,6 +76,7 @@ def test_a_crop_of_a_device_array_is_read_with_its_pitch(detector, to_gpu):
     crop = np.s_[100:, 300:1101]
     frame = Frame.from_array(to_gpu(PICTURES[1])[crop])
     assert summary([detector.detect(frame)]) == summary([detector.detect(PICTURES[1][crop])])
+    assert summary([detector.detect(frame)]) == summary([detector.detect(to_gpu(PICTURES[1])[crop])])
     np.testing.assert_array_equal(frame.rows[:, : 3 * frame.width].reshape(620, -1, 3), PICTURES[1][crop])
 
 

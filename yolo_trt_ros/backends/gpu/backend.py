@@ -12,9 +12,10 @@ from yolo_trt_ros.backends.gpu.device import Device
 from yolo_trt_ros.backends.gpu.kernels import Kernels
 from yolo_trt_ros.backends.gpu.loaded_plan import LoadedPlan
 from yolo_trt_ros.backends.gpu.nvjpeg import HardwareJpeg
+from yolo_trt_ros.backends.gpu.upload_plan import batch_of_array, batch_of_views
 from yolo_trt_ros.core.detections import Detections
 from yolo_trt_ros.core.engine import Engine
-from yolo_trt_ros.core.frame import Frame, View
+from yolo_trt_ros.core.frame import Array, Frame, View
 from yolo_trt_ros.core.selection import Selection
 from yolo_trt_ros.core.settings import Settings
 from yolo_trt_ros.media.images import decode_image
@@ -43,13 +44,18 @@ class TensorRTBackend:
 
     def submit(self, views: Sequence[View], selection: Selection) -> Pending:
         with self._device:
-            ticket = self._runner.submit(views, selection)
+            ticket = self._runner.submit(batch_of_views(views, self._device.gpu_id), selection)
 
         def wait() -> list[Detections]:
             with self._device:
                 return list(self._runner.wait(ticket))
 
         return wait
+
+    def detect(self, array: Array, selection: Selection) -> Detections:
+        batch, runner = batch_of_array(array, self._device.gpu_id), self._runner
+        with self._device:
+            return runner.wait(runner.submit(batch, selection))[0]
 
     def infer(self, inputs: NDArray[np.float32]) -> dict[str, NDArray[np.float32]]:
         plan, device = self._plan, self._device
@@ -63,4 +69,4 @@ class TensorRTBackend:
         with self._device:
             self._jpeg.close()
             self._device.close()
-            del self._runner  # Its events and pinned memory, too, must go in the context.
+            del self._runner  # Its events, too, must go in the context.

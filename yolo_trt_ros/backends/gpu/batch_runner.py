@@ -11,22 +11,22 @@ from yolo_trt_ros.backends.gpu.batch_buffers import BatchBuffers
 from yolo_trt_ros.backends.gpu.device import Device
 from yolo_trt_ros.backends.gpu.kernels import Kernels
 from yolo_trt_ros.backends.gpu.row_copier import RowCopier
-from yolo_trt_ros.backends.gpu.upload_plan import group_by_frame
+from yolo_trt_ros.backends.gpu.upload_plan import Batch
 from yolo_trt_ros.core.detections import Detections
-from yolo_trt_ros.core.frame import View
 from yolo_trt_ros.core.model import InputRecipe
 from yolo_trt_ros.core.selection import Selection
 
 # Waking from sleep costs a tenth of a millisecond. Past this time, a free core is worth more.
 _LONGEST_SPIN_SECONDS = 0.002
-_NAP_SHARE, _AWAKE_BY_SHARE, _TRIAL_NAPS = 0.35, 0.7, 5
+_AWAKE_BY_SHARE = 0.75
+_SHORTEST_NAP_SECONDS, _TRIAL_NAPS = 0.00005, 5
 
 
 @dataclass(slots=True)
 class Ticket:
     """A submitted batch. It holds the frames, which the GPU may read in place, until its results are in."""
 
-    views: Sequence[View]
+    frames: object
     results: list[Detections] | None = None
 
 
@@ -47,16 +47,17 @@ class BatchRunner:
         self._device = device
         self.stream, self._upload_stream = device.stream, device.new_stream()
 
-        def enqueue(batch: int, control: BatchBuffers | None = None) -> None:
-            if control:
-                device.upload_async(kernels.control.address, control.control_bytes, self.stream)
-            kernels.enqueue_preprocess(batch)
+        copier = device.resources.enter_context(closing(RowCopier(device.upload_async)))
+        self._buffer_sets = [BatchBuffers(device, recipe, kernels, copier) for _ in range(2)]
+
+        def enqueue(batch: int, buffers: BatchBuffers) -> None:
+            kernels.enqueue_preprocess(batch, buffers.control_address)
             enqueue_network(batch)
             kernels.enqueue_postprocess(batch)
 
-        def capture(control: BatchBuffers | None) -> dict[int, Callable[[], None]]:
+        def capture(buffers: BatchBuffers) -> dict[int, Callable[[], None]]:
             """Returns the launch for each number of views: that of the next batch size."""
-            graphs = {batch: device.capture(partial(enqueue, batch, control)) for batch in batch_sizes}
+            graphs = {batch: device.capture(partial(enqueue, batch, buffers)) for batch in batch_sizes}
             for launch in graphs.values():
                 launch()
             self.stream.synchronize()
@@ -65,34 +66,26 @@ class BatchRunner:
             }
 
         for batch in batch_sizes:
-            enqueue(batch)  # TensorRT does set-up work on a first run, which a capture does not allow.
+            # TensorRT does set-up work on a first run, which a capture does not allow.
+            enqueue(batch, self._buffer_sets[0])
             self.stream.synchronize()
-        self._graphs = capture(None)
+        self._graphs = {buffers: capture(buffers) for buffers in self._buffer_sets}
         seconds = min(self._time_one_image() for _ in range(3))
         self._nap = _nap_within(seconds) if seconds <= _LONGEST_SPIN_SECONDS else 0.0
-        copier = device.resources.enter_context(closing(RowCopier()))
-        self._buffer_sets = [
-            BatchBuffers(device, recipe, kernels, seconds > _LONGEST_SPIN_SECONDS, copier) for _ in range(2)
-        ]
-        # These begin by uploading the control block, in a quarter of the time that a call of its own takes.
-        self._graphs_with_control = {buffers: capture(buffers) for buffers in self._buffer_sets}
-        self._controlling: BatchBuffers | None = None
+        self._done = {buffers: device.event(seconds > _LONGEST_SPIN_SECONDS) for buffers in self._buffer_sets}
         self._busy: dict[BatchBuffers, Ticket] = {}
         self._launched_at = 0.0
 
-    def submit(self, views: Sequence[View], selection: Selection) -> Ticket:
+    def submit(self, batch: Batch, selection: Selection) -> Ticket:
         if len(self._busy) == len(self._buffer_sets):
             self._collect_oldest()
+        pixels, geometries, frames = batch
         buffers = self._buffer_sets[self._buffer_sets[0] in self._busy]
-        stream = self._upload_stream if self._busy else self.stream
-        frames, geometries = group_by_frame(views, self._device.gpu_id)
-        # Forgotten meanwhile, so that an error or Ctrl-C here cannot leave the kernels an old control block.
-        controlling, self._controlling = self._controlling, None
-        changed = buffers.load(frames, geometries, selection, stream) or buffers is not controlling
-        (self._graphs_with_control[buffers] if changed else self._graphs)[len(views)]()
-        self._controlling, self._launched_at = buffers, time.perf_counter()
-        buffers.done.record(self.stream)
-        self._busy[buffers] = ticket = Ticket(views)
+        buffers.load(pixels, geometries, selection, self._upload_stream if self._busy else self.stream)
+        self._graphs[buffers][len(buffers.results.frame_sizes)]()
+        self._launched_at = time.perf_counter()
+        self._done[buffers].record(self.stream)
+        self._busy[buffers] = ticket = Ticket(frames)
         return ticket
 
     def wait(self, ticket: Ticket) -> list[Detections]:
@@ -102,33 +95,34 @@ class BatchRunner:
 
     def _collect_oldest(self) -> None:
         buffers = next(iter(self._busy))
-        if len(self._busy) == 1 and time.perf_counter() - self._launched_at < self._nap / 2:
-            time.sleep(self._nap)
-        buffers.results.warm_up()
-        buffers.done.synchronize()
+        results = buffers.results
+        nap = self._launched_at + self._nap - time.perf_counter()
+        if len(self._busy) == 1 and nap > _SHORTEST_NAP_SECONDS:
+            time.sleep(nap)
+        results.warm_up()
+        self._done[buffers].synchronize()
         ticket = self._busy.pop(buffers)
-        while buffers.results.grow_for_masks(len(ticket.views)):
+        while results.grow_for_masks():
             # All of it runs again, since a later batch may have overwritten the network's outputs.
-            self._controlling = None
-            self._graphs_with_control[buffers][len(ticket.views)]()
+            self._graphs[buffers][len(results.frame_sizes)]()
             self.stream.synchronize()
-        ticket.results = buffers.results.read(ticket.views)
+        ticket.results = results.read()
 
     def _time_one_image(self) -> float:
         start = time.perf_counter()
-        self._graphs[1]()
+        self._graphs[self._buffer_sets[0]][1]()
         self.stream.synchronize()
         return time.perf_counter() - start
 
 
 def _nap_within(seconds: float) -> float:
-    """Returns how long to sleep in place of spinning, so as to be awake well before that time has passed.
+    """Returns until when after a launch to sleep, so as to be awake well before that time has passed.
 
-    It is 0 on a host whose timers are too coarse for that.
+    It is below 0 on a host whose timers are too coarse for that.
     """
-    nap, taken = seconds * _NAP_SHARE, []
+    awake_by, taken = seconds * _AWAKE_BY_SHARE, []
     for _ in range(_TRIAL_NAPS):
         start = time.perf_counter()
-        time.sleep(nap)
+        time.sleep(awake_by)
         taken.append(time.perf_counter() - start)
-    return nap if statistics.median(taken) < seconds * _AWAKE_BY_SHARE else 0.0
+    return awake_by - (statistics.median(taken) - awake_by)

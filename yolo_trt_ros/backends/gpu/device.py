@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from yolo_trt_ros.util.cuda.driver import Context, check, describe_gpu
+from yolo_trt_ros.util.cuda.memory import allocate_pinned
 from yolo_trt_ros.util.errors import GpuError
 
 logger = logging.getLogger(__name__)
@@ -84,10 +85,10 @@ class Device(Context):
 
     def pinned(self, size: int) -> tuple[NDArray[np.uint8], int]:
         """Allocates zeroed, page-locked memory. Returns it, and the address at which kernels reach it."""
-        array = self._driver.pagelocked_zeros(
-            size, np.uint8, mem_flags=self._driver.host_alloc_flags.DEVICEMAP
-        )
-        return array, int(array.base.get_device_pointer())
+        block = allocate_pinned(self, size)
+        array = np.asarray(block)
+        array[:] = 0
+        return array, block.address
 
     def new_stream(self) -> Any:
         self._streams.append(self._driver.Stream(int(self._bindings.CUstream_flags.CU_STREAM_NON_BLOCKING)))

@@ -18,6 +18,7 @@ from yolo_trt_ros.plugins.structs import record
 from yolo_trt_ros.util.errors import ModelError
 
 _PIXEL_BLOCK = (64, 4, 1)
+_FETCH_THREADS = 256
 _DECODE_THREADS = 64
 # A graph's grids are fixed, so these blocks take as many turns as the masks need.
 _ASSEMBLING_BLOCKS, _SENDING_BLOCKS = 512, 32
@@ -114,8 +115,13 @@ class Kernels:
             **self._task_members(outputs, batch),
         )
 
-    def enqueue_preprocess(self, batch: int) -> None:
-        recipe = self._spec.recipe
+    def enqueue_preprocess(self, batch: int, control_address: int) -> None:
+        """Fetches the control block from that address in pinned memory, then fills the network's input."""
+        recipe, words = self._spec.recipe, self.control.dtype.itemsize // 8
+        fetch = record(structs.FETCH_JOB, source=control_address, target=self.control.address, words=words)
+        self._launch(
+            "fetch_control", fetch, (math.ceil(words / _FETCH_THREADS), 1, 1), (_FETCH_THREADS, 1, 1)
+        )
         grid = (math.ceil(recipe.width / _PIXEL_BLOCK[0]), math.ceil(recipe.height / _PIXEL_BLOCK[1]), batch)
         self._launch("preprocess", self._preprocess, grid, _PIXEL_BLOCK)
 

@@ -7,7 +7,6 @@ import numpy as np
 
 from yolo_trt_ros.backends.gpu.device import Device
 from yolo_trt_ros.core.detections import Detections
-from yolo_trt_ros.core.frame import View
 from yolo_trt_ros.core.head import Head
 from yolo_trt_ros.core.masks import Masks
 from yolo_trt_ros.core.selection import Selection
@@ -38,6 +37,8 @@ class ResultBuffers:
         self._bits = np.empty(0, np.uint8)
         self._device_bits = device.zeros((0,), np.uint8)
         self._with_masks = False
+        # For each view of the batch, the width and height of its frame.
+        self.frame_sizes: list[tuple[int, int]] = []
         if self._task == "segment":
             self._allocate_bits(_FIRST_MASK_BYTES)
 
@@ -50,17 +51,19 @@ class ResultBuffers:
             self._rows = np.ndarray(shape, self._row, memory)
             self._output["rows"], self._output["rows_per_image"] = address, shape[1]
 
-    def grow_for_masks(self, count: int) -> bool:
-        """Enlarges the buffer if the masks of `count` views did not fit. The batch must then run again."""
-        if not self._with_masks or (needed := int(self._mask_ends[count - 1])) <= len(self._bits):
+    def grow_for_masks(self) -> bool:
+        """Enlarges the buffer if the masks did not fit. The batch must then run again."""
+        if not self._with_masks or (needed := int(self._mask_ends[len(self.frame_sizes) - 1])) <= len(
+            self._bits
+        ):
             return False
         self._allocate_bits(needed + needed // 2)
         return True
 
-    def read(self, views: Sequence[View]) -> list[Detections]:
-        results = self._read_boxes(self._counts[: len(views)].tolist())
+    def read(self) -> list[Detections]:
+        results = self._read_boxes(self._counts[: len(self.frame_sizes)].tolist())
         if self._task != "detect":
-            self._read_extras(views, results)
+            self._read_extras(results)
         return results
 
     def warm_up(self) -> None:
@@ -75,7 +78,7 @@ class ResultBuffers:
             for at, size in enumerate(counts)
         ]
 
-    def _read_extras(self, views: Sequence[View], results: Sequence[Detections]) -> None:
+    def _read_extras(self, results: Sequence[Detections]) -> None:
         end = 0
         for at, found in enumerate(results):
             rows = self._rows[at, : len(found.scores)]
@@ -84,11 +87,9 @@ class ResultBuffers:
             elif self._task == "obb":
                 found.xywhr = rows.copy()
             elif self._with_masks:
-                frame, start, end = views[at].frame, end, int(self._mask_ends[at])
+                start, end = end, int(self._mask_ends[at])
                 regions, starts = rows["region"].copy(), rows["start"].astype(np.int64)
-                found.masks = Masks(
-                    (frame.width, frame.height), regions, starts, self._bits[start:end].copy()
-                )
+                found.masks = Masks(self.frame_sizes[at], regions, starts, self._bits[start:end].copy())
 
     def _allocate_bits(self, size: int) -> None:
         size += -size % _MASK_ALIGNMENT

@@ -1,56 +1,98 @@
-"""Copies the sampled rows of a frame into pinned memory."""
+"""Copies the sampled rows of frames into pinned memory, and sends them on."""
 
 import os
 import threading
+from collections.abc import Callable, Sequence
+from itertools import pairwise
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from yolo_trt_ros.plugins.pixels import Indices
 
-# One core reads cold memory at a few GB a second. Up to the rows of a 1080p frame, waking others gains less
-# time than it costs in CPU time.
-_ALONE_BYTES, _SHARE_BYTES = 2_500_000, 900_000
+# One core reads cold memory at a few GB a second. A thread with a smaller share adds more CPU time than it saves.
+_SHARE_BYTES = 1_250_000
 _MAX_THREADS = 4
+# What the caller copies while the others wake. It should end last, or it would have to be woken in turn.
+_HEAD_START_BYTES = 500_000
+# A frame with more goes in pieces, so that one is on the bus while the next is copied.
+_PIECE_BYTES = 4_500_000
+
+_Share = tuple[Indices, NDArray[np.uint8]]
+_Jobs = SimpleQueue[tuple[Any, ...] | None]
+
+
+class Piece(NamedTuple):
+    """Rows that are uploaded at once. A share is some of them, with their place in `staged`."""
+
+    frame: int
+    staged: NDArray[np.uint8]
+    address: int
+    own_share: _Share
+    helpers_shares: list[_Share]
 
 
 class RowCopier:
     """Copies on the caller's thread. Threads that sleep in between help where there is much to copy."""
 
-    def __init__(self) -> None:
+    def __init__(self, upload: Callable[[int, NDArray[np.uint8], Any], None]) -> None:
+        self._upload = upload
         self._most = min(_MAX_THREADS, len(os.sched_getaffinity(0)) // 2)
-        self._jobs: SimpleQueue[tuple[Any, ...] | None] = SimpleQueue()
-        self._helpers: list[threading.Thread] = []
+        # Each has a queue of its own: the threads that wait on one queue wake one after the other.
+        self._helpers: list[tuple[threading.Thread, _Jobs]] = []
 
-    def copy(self, source: NDArray[np.uint8], rows: Indices, target: NDArray[np.uint8]) -> None:
-        shares = min(self._most, target.nbytes // _SHARE_BYTES)
-        if shares < 2 or target.nbytes <= _ALONE_BYTES:
-            source.take(rows, 0, target, "clip")
-            return
-        while len(self._helpers) < shares - 1:
-            self._helpers.append(threading.Thread(target=self._help, name="copy rows", daemon=True))
-            self._helpers[-1].start()
-        height, done = -(-len(rows) // shares), SimpleQueue[None]()
-        starts = range(height, len(rows), height)
-        for start in starts:
-            self._jobs.put((source, rows[start : start + height], target[start : start + height], done))
+    def divide(self, frame: int, rows: Indices, staged: NDArray[np.uint8], address: int) -> list[Piece]:
+        """Plans the way of `rows`, from the batch's frame with that index, through `staged` to `address`."""
+        pieces: list[Piece] = []
+        step, count = staged[0].nbytes, min(len(rows), -(-staged.nbytes // _PIECE_BYTES))
+        threads = max(1, min(self._most, staged.nbytes // _SHARE_BYTES))
+        for start, end in pairwise(len(rows) * index // count for index in range(count + 1)):
+            height = (end - start - (0 if pieces else _HEAD_START_BYTES // step)) // threads
+            cuts = [start, *(end - height * later for later in reversed(range(threads)))]
+            own, *others = ((rows[top:bottom], staged[top:bottom]) for top, bottom in pairwise(cuts))
+            pieces.append(Piece(frame, staged[start:end], address + start * step, own, others))
+        return pieces
+
+    def send(self, frames: Sequence[Any], pieces: Sequence[Piece], stream: Any) -> None:
+        """Copies the pieces from their frames, and queues their uploads on `stream`."""
         try:
-            source.take(rows[:height], 0, target[:height], "clip")
-        finally:  # Even after Ctrl-C, no helper may write into the next frame's rows.
-            for _ in starts:
-                done.get()
+            pending = []
+            for frame, _, _, _, shares in pieces:
+                done: SimpleQueue[None] = SimpleQueue()
+                pending.append(done)
+                while len(self._helpers) < len(shares):
+                    self._start_helper()
+                for share, (_, jobs) in zip(shares, self._helpers, strict=False):
+                    jobs.put((frames[frame], *share, done))
+            for (frame, staged, address, (rows, target), shares), done in zip(pieces, pending, strict=True):
+                frames[frame].take(rows, 0, target, "clip")
+                for _ in shares:
+                    done.get()
+                self._upload(address, staged, stream)
+        except BaseException:
+            self.close()  # Even after Ctrl-C, no helper may write into the next frame's rows.
+            raise
 
     def close(self) -> None:
-        for _ in self._helpers:
-            self._jobs.put(None)
-        while self._helpers:
-            self._helpers.pop().join()
+        """Ends the helpers, once they have done their jobs. `send` starts new ones."""
+        helpers, self._helpers = self._helpers, []
+        for _, jobs in helpers:
+            jobs.put(None)
+        for thread, _ in helpers:
+            thread.join()
 
-    def _help(self) -> None:
-        while job := self._jobs.get():
-            source, rows, target, done = job
-            source.take(rows, 0, target, "clip")
-            del job, source, target  # A camera gets its buffer back, and pinned memory is freed by its owner.
-            done.put(None)
+    def _start_helper(self) -> None:
+        jobs = _Jobs()
+        thread = threading.Thread(target=_help, args=(jobs,), name="copy rows", daemon=True)
+        thread.start()
+        self._helpers.append((thread, jobs))
+
+
+def _help(jobs: _Jobs) -> None:
+    while job := jobs.get():
+        source, rows, target, done = job
+        source.take(rows, 0, target, "clip")
+        del job, source, target  # A camera gets its buffer back, and pinned memory is freed by its owner.
+        done.put(None)

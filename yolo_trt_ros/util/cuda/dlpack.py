@@ -10,8 +10,6 @@ import numpy as np
 
 _ON_GPU = (2, 13)  # kDLCUDA and kDLCUDAManaged
 _DEFAULT_STREAM = 1
-# DLTensor: data, device type and id, dimensions, type code, bits, lanes, shape, strides and byte offset.
-_TENSOR = struct.Struct("PiiiBBHPPQ")
 # DLPackExchangeAPI: the major and minor version, four pointers, and then the two functions that we call.
 _EXCHANGE_TABLE = struct.Struct("II4PPP")
 _KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
@@ -21,11 +19,27 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
+class _DLTensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_size_t),
+        ("device_type", ctypes.c_int32),
+        ("device_id", ctypes.c_int32),
+        ("ndim", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
 class Exported(NamedTuple):
     """An array in a GPU's memory, which `owner` keeps allocated. Strides count items; None is row-major."""
 
     address: int
     dtype: str
+    itemsize: int
     shape: tuple[int, ...]
     strides: tuple[int, ...] | None
     gpu_id: int
@@ -44,13 +58,11 @@ def import_array(array: Any) -> Exported | np.ndarray[Any, Any]:
     if array.__dlpack_device__()[0] not in _ON_GPU:
         return np.from_dlpack(array)
     capsule = array.__dlpack__(stream=_DEFAULT_STREAM)
-    return _exported(
-        _TENSOR.unpack(ctypes.string_at(_capsule_pointer(capsule, b"dltensor"), _TENSOR.size)), capsule
-    )
+    return _exported(_DLTensor.from_address(_capsule_pointer(capsule, b"dltensor")), capsule)
 
 
 @cache
-def _quick_describer(kind: Any) -> Callable[[Any], tuple[int, ...] | None] | None:
+def _quick_describer(kind: Any) -> Callable[[Any], _DLTensor | None] | None:
     """Wraps a library's table of C functions, since PyTorch's `__dlpack__` takes as long as an engine runs.
 
     The function returns the DLTensor of an array that is on a GPU and is being filled on the default stream.
@@ -63,35 +75,29 @@ def _quick_describer(kind: Any) -> Callable[[Any], tuple[int, ...] | None] | Non
     )
     if major != 1 or not view_address:
         return None
-    view = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_void_p)(view_address)
-    current_stream = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_void_p)(
-        stream_address
-    )
-    words = ctypes.c_uint64 * (_TENSOR.size // 8)
+    view = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.POINTER(_DLTensor))(view_address)
+    current_stream = ctypes.PYFUNCTYPE(
+        ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.POINTER(ctypes.c_void_p)
+    )(stream_address)
 
-    def describe(array: Any) -> tuple[int, ...] | None:
-        view(array, output := words())
-        tensor = _TENSOR.unpack(output)
-        if tensor[1] not in _ON_GPU:
+    def describe(array: Any) -> _DLTensor | None:
+        view(array, tensor := _DLTensor())
+        if tensor.device_type not in _ON_GPU:
             return None
-        current_stream(tensor[1], tensor[2], output)
-        return None if output[0] else tensor
+        current_stream(tensor.device_type, tensor.device_id, stream := ctypes.c_void_p())
+        return None if stream else tensor
 
     return describe
 
 
-def _exported(tensor: tuple[int, ...], owner: object) -> Exported:
-    data, _, gpu_id, rank, code, bits, _, shape, strides, offset = tensor
-    dtype = f"{_KINDS.get(code, 'other')}{bits}"
+def _exported(tensor: _DLTensor, owner: object) -> Exported:
+    rank, bits, strides = tensor.ndim, tensor.bits, tensor.strides
     return Exported(
-        data + offset,
-        dtype,
-        _numbers(shape, rank),
-        _numbers(strides, rank) if strides else None,
-        gpu_id,
+        tensor.data + tensor.byte_offset,
+        f"{_KINDS.get(tensor.code, 'other')}{bits}",
+        bits // 8,
+        tuple(tensor.shape[:rank]),
+        tuple(strides[:rank]) if strides else None,
+        tensor.device_id,
         owner,
     )
-
-
-def _numbers(address: int, count: int) -> tuple[int, ...]:
-    return tuple((ctypes.c_int64 * count).from_address(address))

@@ -96,11 +96,19 @@ def _free(context: Context, free: Callable[[int], Any], address: int) -> None:
         free(address)
 
 
+def pinned_address(array: Any) -> int:
+    """Returns the address of a contiguous array that is a view of a `PinnedBlock`, or else 0."""
+    block = array
+    while isinstance(block, np.ndarray):
+        block = block.base
+    if not isinstance(block, PinnedBlock):
+        return 0
+    # Asking NumPy takes 20 microseconds when its code has left the caches.
+    return block.address if array.nbytes == block.size else int(array.__array_interface__["data"][0])
+
+
 def is_pinned(array: Any) -> bool:
-    """Tells whether an array is a view of a `PinnedBlock`."""
-    while isinstance(array, np.ndarray):
-        array = array.base
-    return isinstance(array, PinnedBlock)
+    return bool(pinned_address(array))
 
 
 class BlockPool:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from yolo_trt_ros.media.cameras.v4l2 import ioctls as v4l2
-from yolo_trt_ros.util.cuda.memory import FrameBuffers, PinnedBlock, is_pinned
+from yolo_trt_ros.util.cuda.memory import FrameBuffers, PinnedBlock, is_pinned, pinned_address
 
 _COUNT = 8
 # One to fill and one to follow, or the driver drops frames.
@@ -27,8 +27,12 @@ class _Loan:
         return self.memory.__array_interface__
 
 
-class _PinnedLoan(_Loan, PinnedBlock):
-    """A loan that `is_pinned` recognises."""
+class _PinnedLoan(PinnedBlock):
+    """A loan that the GPU reads in place."""
+
+    def __init__(self, memory: NDArray[np.uint8]) -> None:
+        super().__init__(pinned_address(memory), memory.nbytes)
+        self.memory = memory
 
 
 class BufferRing:
@@ -41,7 +45,7 @@ class BufferRing:
         self._descriptor = descriptor
         self._memory: list[NDArray[np.uint8]] = []
         self._requests: list[v4l2.Buffer] = []
-        self._loans: dict[int, weakref.ref[_Loan]] = {}
+        self._loans: dict[int, weakref.ref[_Loan | _PinnedLoan]] = {}
         self.kind = v4l2.MEMORY_USERPTR
         if own:
             try:
