@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from yolo_trt_ros.plugins.pixels import Indices
 
-# One core reads cold memory at a few GB a second. A thread with a smaller share adds more CPU time than it saves.
+# One core reads cold memory at a few GB a second. A smaller share costs more CPU time than it saves latency.
 _SHARE_BYTES = 1_250_000
 _MAX_THREADS = 4
 # What the caller copies while the others wake. It should end last, or it would have to be woken in turn.
