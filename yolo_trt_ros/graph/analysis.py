@@ -1,7 +1,7 @@
 """Answers the rewrites' questions about a graph: its tensors' types, and what depends on what."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 import onnx
 from onnx import helper
@@ -30,6 +30,12 @@ def tensor_types(model: onnx.ModelProto) -> dict[str, onnx.TypeProto.Tensor]:
     inferred = onnx.shape_inference.infer_shapes(outline, data_prop=True).graph
     values = (*inferred.input, *inferred.value_info, *inferred.output)
     return {value.name: value.type.tensor_type for value in values}
+
+
+def pixel_count(types: Mapping[str, onnx.TypeProto.Tensor], name: str) -> int:
+    """Returns a feature map's height times its width, or 0 if they are not known."""
+    sides = types[name].shape.dim[2:] if name in types else []
+    return math.prod(side.dim_value for side in sides) if sides else 0
 
 
 def with_nested(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:

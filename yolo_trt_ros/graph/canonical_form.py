@@ -21,7 +21,7 @@ def normalise(model: onnx.ModelProto) -> None:
     graph = model.graph
     model.ir_version = max(model.ir_version, _FIRST_IR_WITH_PLAIN_CONSTANTS)
     del graph.value_info[:]
-    _widen(graph)
+    _to_float32(graph)
     constants = {tensor.name: tensor for tensor in graph.initializer}
     nodes = []
     # ONNX GraphSurgeon leaves constants that have lost their output.
@@ -72,7 +72,7 @@ def _in_order(nodes: list[onnx.NodeProto]) -> list[onnx.NodeProto]:
     return [nodes[index] for index in graphlib.TopologicalSorter(needs).static_order()]
 
 
-def _widen(graph: onnx.GraphProto) -> None:
+def _to_float32(graph: onnx.GraphProto) -> None:
     attributes = [item for outer in graph.node for node in with_nested(outer) for item in node.attribute]
     graphs = [graph, *(item.g for item in attributes if item.HasField("g"))]
     tensors = [item.t for item in attributes if item.HasField("t")]

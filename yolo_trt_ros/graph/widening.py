@@ -1,13 +1,12 @@
 """Gives narrow convolutions channels of zeros, which change no result but let faster kernels run them."""
 
-import math
 from collections import defaultdict
 
 import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from yolo_trt_ros.graph.analysis import reads, tensor_types
+from yolo_trt_ros.graph.analysis import pixel_count, reads, tensor_types
 from yolo_trt_ros.graph.editing import attributes_of
 
 _ACTIVATIONS = frozenset({"Sigmoid", "Mul", "Relu", "LeakyRelu", "HardSwish"})
@@ -38,17 +37,16 @@ def widen_narrow_convolutions(
     def is_narrow(node: onnx.NodeProto) -> bool:
         return max(constants[node.input[1]].dims[:2]) <= narrow
 
-    def pixels(name: str) -> int:
-        sides = types[name].shape.dim[2:] if name in types else []
-        return math.prod(side.dim_value for side in sides) if sides else 0
-
     def pad(name: str, axis: int) -> None:
         values = numpy_helper.to_array(constants[name])
         margins = [(0, wide - size if at == axis else 0) for at, size in enumerate(values.shape)]
         constants[name].CopyFrom(numpy_helper.from_array(np.pad(values, margins), name))
 
     for writer in filter(is_plain, graph.node):
-        if constants[writer.input[1]].dims[0] > narrow or not 0 < pixels(writer.output[0]) <= most_pixels:
+        if (
+            constants[writer.input[1]].dims[0] > narrow
+            or not 0 < pixel_count(types, writer.output[0]) <= most_pixels
+        ):
             continue
         maps, ends = _through_activation(writer.output[0], readers)
         if not maps & outputs and all(map(is_plain, ends)) and any(map(is_narrow, [writer, *ends])):
