@@ -176,7 +176,7 @@ def videos(tmp_path):
 def test_labels_find_their_frames_after_a_labelling_tool(tmp_path, out, export, score, make):
     sources, topics = make(tmp_path)
     assert export(*sources, "--frames", 6, *(word for topic in topics for word in ("--topic", topic))) == 0
-    assert_perfect(score(*sources, ground_truth=out, topic=topics), 6)
+    assert_perfect(score(*sources, ground_truth=out), 6)
 
     # Label Studio's YOLO export: one folder, and a prefix on each name.
     (again := tmp_path / "again/labels").mkdir(parents=True)
@@ -190,6 +190,13 @@ def test_labels_find_their_frames_after_a_labelling_tool(tmp_path, out, export, 
     assert all((out / unquote(task["data"]["image"].partition("?d=")[2])).is_file() for task in tasks)
     accepted = [{"data": task["data"], "annotations": task["predictions"]} for task in tasks]
     assert_perfect(score(*sources, ground_truth=write_json(tmp_path / "ls.json", accepted), topic=topics), 6)
+
+
+@pytest.mark.parametrize(("form", "labels"), [("yolo", "data.yaml"), ("yolo", "labels"), ("coco", "")])
+def test_an_export_of_one_camera_is_scored_on_that_one(tmp_path, out, export, score, form, labels):
+    [bag], _ = two_cameras(tmp_path)
+    assert export(bag, "--topic", TOPICS[1], "--format", form) == 0
+    assert_perfect(score(bag, ground_truth=out / labels), 4)
 
 
 def test_a_jpeg_is_copied_unless_tools_would_show_it_otherwise(tmp_path, out, export):

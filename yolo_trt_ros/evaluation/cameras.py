@@ -1,13 +1,14 @@
 """Opens the cameras that `--topic` names, and reads the labels or answers of each."""
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from yolo_trt_ros.evaluation.output_folder import BAG
 from yolo_trt_ros.evaluation.request import PerCamera, each
 from yolo_trt_ros.evaluation.truth.ground_truth import GroundTruth
-from yolo_trt_ros.media.sources import Source, is_bag, open_source
+from yolo_trt_ros.media.sources import Source, expand_sources, is_bag, open_source
 from yolo_trt_ros.util.errors import SettingError
 
 logger = logging.getLogger(__name__)
@@ -16,15 +17,21 @@ ALL = "all"
 
 
 def open_cameras(
-    paths: Iterable[Path], topics: PerCamera, stand_in: Callable[[Path], Source | None]
+    places: Iterable[str | Path],
+    topics: PerCamera,
+    stand_in: Callable[[Path], Source | None] = lambda path: None,
+    labelled: Collection[str] = (),
 ) -> list[Source]:
-    """Opens a source for each of the topics in each bag, and one for each other path or its `stand_in`."""
+    """Opens a source for each of the topics in each bag, and one for each other path or its `stand_in`.
+
+    Without `topics`, a bag gives those of the `labelled` topics that it has.
+    """
+    paths = {path.resolve(): path for place in places for path in expand_sources(place, BAG)}
     wanted = [str(topic) for topic in each(topics)]
     sources: dict[tuple[Path, str | None], Source] = {}
-    for path in paths:
-        for topic in (
-            (_all_topics(path) if wanted == [ALL] else wanted) if wanted and is_bag(path) else [None]
-        ):
+    for path in paths.values():
+        chosen = _topics(path, wanted, labelled) if (wanted or labelled) and is_bag(path) else ()
+        for topic in chosen or [None]:
             source = stand_in(path) or open_source(path, topic)
             sources.setdefault((path, source.topic), source)
     if wanted and not any(topic for _, topic in sources):
@@ -32,12 +39,16 @@ def open_cameras(
     return list(sources.values())
 
 
-def _all_topics(path: Path) -> Sequence[str | None]:
+def _topics(path: Path, wanted: Sequence[str], labelled: Collection[str]) -> Sequence[str | None]:
+    from yolo_trt_ros.media.bags.reader import Bag
     from yolo_trt_ros.media.sources.camera_topics import camera_topics
 
-    topics = camera_topics(path)
-    logger.info("The cameras of %s are %s.", path, ", ".join(topics) or "none")
-    return topics or [None]
+    if not wanted:
+        return sorted({topic for topic, _ in Bag(path).counts if topic in labelled})
+    if wanted == [ALL]:
+        wanted = camera_topics(path)
+        logger.info("The cameras of %s are %s.", path, ", ".join(wanted) or "none")
+    return wanted
 
 
 def read_for_each_camera(
@@ -68,15 +79,8 @@ def read_for_each_camera(
 
 
 def _merged(option: str, parts: Sequence[GroundTruth]) -> GroundTruth:
-    if (
-        len(
-            {
-                (part.by_index, part.by_stamp, part.by_position, part.relative, part.first_frame)
-                for part in parts
-            }
-        )
-        > 1
-    ):
+    kinds = {(one.by_index, one.by_stamp, one.by_position, one.relative, one.first_frame) for one in parts}
+    if len(kinds) > 1:
         raise SettingError(f"{option}: the cameras' labels are of different kinds. Give all in one format.")
     whole = parts[0]
     if whole.by_index:

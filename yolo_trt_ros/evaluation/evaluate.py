@@ -27,7 +27,8 @@ from yolo_trt_ros.evaluation.scoring.shape_overlaps import load_evaluator
 from yolo_trt_ros.evaluation.scoring.true_shapes import check_readable, has_outlines
 from yolo_trt_ros.evaluation.truth import GroundTruth, load_ground_truth
 from yolo_trt_ros.evaluation.truth.class_mapping import match_classes
-from yolo_trt_ros.media.sources import Source, expand_sources
+from yolo_trt_ros.evaluation.truth.export_manifest import exported_topics
+from yolo_trt_ros.media.sources import Source
 from yolo_trt_ros.util.errors import SettingError, UserError
 from yolo_trt_ros.util.extras import require_extra
 from yolo_trt_ros.util.progress import Progress, ignore_progress
@@ -39,10 +40,12 @@ def evaluate(request: Request, progress: Progress = ignore_progress) -> Results:
     """Detects in the sources and scores the result. Writes the results if the request names a folder."""
     _check(request)
     progress("Opening the sources", None)
-    paths = {
-        path.resolve(): path for one in request.sources for path in expand_sources(one, output_folder.BAG)
-    }
-    sources = open_cameras(paths.values(), request.topic, lambda path: open_blank_sequence(path, request))
+    sources = open_cameras(
+        request.sources,
+        request.topic,
+        lambda path: open_blank_sequence(path, request),
+        exported_topics(each(request.ground_truth)),
+    )
     truth = None
     if request.ground_truth:
         truth = read_for_each_camera(

@@ -17,12 +17,12 @@ from yolo_trt_ros.core.frame import Frame
 from yolo_trt_ros.core.settings import Settings
 from yolo_trt_ros.detector import Detector
 from yolo_trt_ros.evaluation.cameras import open_cameras
-from yolo_trt_ros.evaluation.output_folder import BAG
 from yolo_trt_ros.evaluation.request import SCORING_NMS_THRESHOLD, PerCamera, Request
 from yolo_trt_ros.evaluation.runs.inference import detect_source, open_detector
 from yolo_trt_ros.evaluation.runs.run import Run, mark_cameras, require_frames
 from yolo_trt_ros.evaluation.scoring.baseline import Baseline, load_baseline
 from yolo_trt_ros.evaluation.scoring.metrics import describe_runs
+from yolo_trt_ros.evaluation.truth.export_manifest import MANIFEST
 from yolo_trt_ros.export import worth
 from yolo_trt_ros.export.draft import Draft
 from yolo_trt_ros.export.file_names import file_stems
@@ -32,8 +32,7 @@ from yolo_trt_ros.export.picking import CELLS, fingerprint, pick
 from yolo_trt_ros.export.writers import coco, label_studio, yolo
 from yolo_trt_ros.media.bit_depth import BitDepthEstimator
 from yolo_trt_ros.media.drawing import to_picture
-from yolo_trt_ros.media.sources import Sample, Source, decode_in_order, expand_sources
-from yolo_trt_ros.media.sources.dataset_yaml import EXPORT_MANIFEST
+from yolo_trt_ros.media.sources import Sample, Source, decode_in_order
 from yolo_trt_ros.media.sources.image_files import ImageFileSource
 from yolo_trt_ros.util.errors import SettingError, UserError
 from yolo_trt_ros.util.progress import Progress, ignore_progress
@@ -93,8 +92,7 @@ def export(request: ExportRequest, progress: Progress = ignore_progress) -> tupl
 
 
 def _open_sources(request: ExportRequest) -> list[Source]:
-    paths = {path.resolve(): path for one in request.sources for path in expand_sources(one, BAG)}
-    sources = open_cameras(paths.values(), request.topic, lambda path: None)
+    sources = open_cameras(request.sources, request.topic)
     for source in sources:
         if isinstance(source, ImageFileSource) and request.output.resolve().is_relative_to(
             source.path.resolve()
@@ -205,7 +203,7 @@ def _write(
             manifest.append({"image": path, "model_labelled_by": model, **origin, **one.reasons})
     writer.write(folder, draft)
     label_studio.write(folder, draft)
-    (folder / EXPORT_MANIFEST).write_text("".join(f"{json.dumps(entry)}\n" for entry in manifest), "utf-8")
+    (folder / MANIFEST).write_text("".join(f"{json.dumps(entry)}\n" for entry in manifest), "utf-8")
     return draft
 
 

@@ -1,5 +1,7 @@
 """VOC, CVAT and Label Studio labels score as the same labels in COCO, and their XML is bounded."""
 
+import sys
+
 import numpy as np
 import pytest
 from support.colour_model import LABELS, box_of
@@ -23,6 +25,7 @@ from support.labelling_tools import (
 from support.limits import printed_under_memory_cap
 
 from yolo_trt_ros.evaluation.truth import load_ground_truth
+from yolo_trt_ros.evaluation.truth.xml_files import elements
 from yolo_trt_ros.util.errors import UserError
 
 SCENES = make_scenes(12)
@@ -181,6 +184,17 @@ EXCESSES = {
     "between key frames": lambda: cvat_document("interpolation", 9, track((0, 0, 0), (10**9, 0, 0))),
     "over 512 MiB": lambda: "",
 }
+
+
+def test_the_elements_that_are_held_at_once_are_limited(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys.modules[elements.__module__], "MAX_ELEMENTS", 3)
+    (path := tmp_path / "a.xml").write_text(
+        f"<annotations>{'<image><a/><a><b/></a></image>' * 9}</annotations>"
+    )
+    assert len(list(elements(path))) == 10
+    path.write_text(f"<annotations><track>{'<box/>' * 4}</track></annotations>")
+    with pytest.raises(UserError, match="one <track> holds over 3 elements"):
+        list(elements(path))
 
 
 @pytest.mark.parametrize("cause", EXCESSES)

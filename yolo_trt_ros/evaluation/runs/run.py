@@ -108,7 +108,7 @@ class Run:
         places, names, stamps, log_times, frame_ids = zip(*failed, strict=True)
         rows = np.zeros(len(failed), _FRAME)
         rows["stamp"], rows["log_time"] = stamps, log_times
-        rows["end"] = np.append(0, self.frames["end"])[list(places)]
+        rows["end"] = np.r_[0, self.frames["end"]][list(places)]
         info = replace(
             self.info,
             names=np.insert(np.array(self.info.names, object), places, names).tolist(),

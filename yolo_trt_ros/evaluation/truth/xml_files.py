@@ -13,6 +13,8 @@ from yolo_trt_ros.util.extras import require_extra
 
 MAX_FILE_BYTES = 512 << 20
 MAX_DEPTH = 32
+# Of one child of the root, such as a track, which is held whole.
+MAX_ELEMENTS = 4_000_000
 # Of one tag or text. The parser's time grows with the square of that.
 MAX_TOKEN_BYTES = 16 << 20
 _BLOCK_BYTES = 1 << 18
@@ -40,6 +42,7 @@ def elements(path: Path) -> Generator[Element, None, None]:
     if path.stat().st_size > MAX_FILE_BYTES:
         raise UserError(f"{path} is over {MAX_FILE_BYTES >> 20} MiB, which is the limit. Export it in parts.")
     opened: list[Element] = []
+    held = 0
     with path.open("rb") as file:
         blocks = _Blocks(file)
         try:
@@ -52,6 +55,9 @@ def elements(path: Path) -> Generator[Element, None, None]:
                         opened[0].remove(element)
                     continue
                 opened.append(element)
+                held = held + 1 if len(opened) > 2 else 0
+                if held > MAX_ELEMENTS:
+                    raise ValueError(f"one <{opened[1].tag}> holds over {MAX_ELEMENTS:,} elements")
                 if len(opened) > MAX_DEPTH:
                     raise ValueError(f"its elements are nested over {MAX_DEPTH} deep")
                 if len(opened) == 1:

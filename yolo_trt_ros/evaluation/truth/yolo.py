@@ -9,12 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
+from yolo_trt_ros.evaluation.truth.export_manifest import MANIFEST
 from yolo_trt_ros.evaluation.truth.ground_truth import FrameLabels, GroundTruth, Outline
 from yolo_trt_ros.evaluation.truth.yolo_lines import Layout, Line, find_layout, read_lines
 from yolo_trt_ros.formats.common.labels import read_labels
 from yolo_trt_ros.media.bags.discovery import natural_order
 from yolo_trt_ros.media.sources import Source
-from yolo_trt_ros.media.sources.dataset_yaml import EXPORT_MANIFEST, Dataset, is_dataset, label_path_of
+from yolo_trt_ros.media.sources.dataset_yaml import Dataset, is_dataset, label_path_of
 from yolo_trt_ros.util.errors import UserError
 from yolo_trt_ros.util.files import user_path
 
@@ -62,9 +63,7 @@ def read_dataset(path: Path, sources: Sequence[Source], names_file: str | None) 
     """Reads the labels of the sources' images, from where Ultralytics looks for them."""
     twins = (label_path_of(image.with_suffix(".txt")) for source in sources for image in source.files)
     files = [file for file in dict.fromkeys(twins) if file.is_file()]
-    if path.with_name(
-        EXPORT_MANIFEST
-    ).exists():  # Labels beside the images that it came from are not its own.
+    if path.with_name(MANIFEST).exists():  # Labels beside the images that it came from are not its own.
         files = [file for file in files if file.resolve().is_relative_to(path.parent.resolve())]
     if not files:  # The dataset may have been exported from the source.
         folders = [

@@ -71,7 +71,7 @@ def _per_axis(
 ) -> list[int]:
     """Reads a number for each axis. `before` is for the batch, where a reshape has dropped that."""
     values, rank = net.constant(tensor, 1), len(source.shape) + 1
-    values = np.append(before, values) if len(values) == rank - 1 else values
+    values = np.r_[[before], values] if len(values) == rank - 1 else values
     require(
         len(values) == rank and values.dtype.kind == "i", f"it takes a whole number for each of {rank} axes"
     )

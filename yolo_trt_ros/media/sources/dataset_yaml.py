@@ -9,9 +9,6 @@ from yolo_trt_ros.util.bounded_yaml import load_yaml
 from yolo_trt_ros.util.errors import UserError
 from yolo_trt_ros.util.files import user_path
 
-# Beside the YAML of a dataset that `yolo-trt export` wrote, it says where each image came from.
-EXPORT_MANIFEST = "frames.jsonl"
-
 
 def is_dataset(path: Path) -> bool:
     return path.suffix.lower() in (".yaml", ".yml") and path.name != "metadata.yaml" and path.is_file()
