@@ -37,20 +37,24 @@ SETTLING_SECONDS = 1.0
 START_SECONDS = 180  # The node may have an engine to build.
 
 
-def encode_second(arguments, codec, pixel_format):
+def encode_second(arguments, codec, pixel_format, boost=1):
     """Encodes the picture, panning to and fro. Returns each packet's bytes, and whether it is a key frame."""
     (width, height), rate = arguments.size, arguments.rate
     pixels = np.asarray(Image.open(arguments.image).convert("RGB").resize((width, height)))
-    encoder, packets = av.CodecContext.create(codec, "w"), []
+    encoder, packets, bits = av.CodecContext.create(codec, "w"), [], 6e6 * width * height / (1920 * 1080)
     encoder.width, encoder.height, encoder.pix_fmt = width, height, pixel_format
     encoder.time_base, encoder.framerate = Fraction(1, rate), rate
     if codec != "rawvideo":
-        encoder.bit_rate = round(6e6 * width * height / (1920 * 1080))
+        encoder.bit_rate = round(boost * bits)
         encoder.options = {"preset": "superfast", "tune": "zerolatency", "g": str(rate)}
     for index in range(rate):
         shifted = np.roll(pixels, 2 * min(index, rate - 1 - index), axis=1)
         packets += encoder.encode(av.VideoFrame.from_ndarray(shifted, "rgb24"))
-    return [(bytes(each), each.is_keyframe) for each in packets + encoder.encode(None)]
+    packets += encoder.encode(None)
+    # In one second, x264's rate control does not settle.
+    if boost == 1 and (share := 8 * sum(each.size for each in packets) / bits) < 0.95:
+        return encode_second(arguments, codec, pixel_format, 1 / share)
+    return [(bytes(each), each.is_keyframe) for each in packets]
 
 
 def write_clip(path, arguments, codec, pixel_format, seconds):
@@ -152,6 +156,7 @@ def streams(arguments, folder):
         files(arguments, folder)
         return
     pictures = [data for data, _ in encode_second(arguments, "libx264", "yuv420p")]
+    print(f"Each stream has {8e-6 * sum(map(len, pictures)):.1f} Mbit/s.\n")
     server = RtspServer(folder, [f"c{index}" for index in range(arguments.streams)])
     with server.running():
         watch_many(arguments, "RTSP", server.urls, cameras(server, pictures, arguments.rate))

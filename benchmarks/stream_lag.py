@@ -108,7 +108,7 @@ def main():
     parser.add_argument("--cases", nargs="+", choices=servers, default=list(servers))
     parser.add_argument("--codecs", nargs="+", choices=["h264", "hevc"], default=["h264"])
     parser.add_argument(
-        "--seconds", type=float, default=3, help="For each measurement, after as long to settle."
+        "--seconds", type=float, default=5, help="For each measurement, after as long to settle."
     )
     arguments = parser.parse_args()
     rig.heading(

@@ -4,12 +4,15 @@ import itertools
 import time
 import traceback
 from pathlib import Path
+from types import SimpleNamespace
 
+import av
 import numpy as np
 import pytest
 from support.cameras import (
     RtspCamera,
     Watcher,
+    add_stream,
     captures_of,
     http_server,
     number_of,
@@ -87,6 +90,22 @@ def test_mjpeg_over_http_gives_each_jpeg_undecoded():
     assert set(np.diff(numbers(captures))) == {1}
 
 
+@pytest.mark.parametrize("form", ["mpegts", "flv", "h264"])
+def test_live_h264_over_http_gives_every_frame_in_order(form):
+    def answer(request):
+        request.send_response(200)
+        request.end_headers()
+        sink, options = SimpleNamespace(write=request.wfile.write), {"flush_packets": "1"}
+        with av.open(sink, "w", form, container_options=options) as container:
+            stream = add_stream(container, "libx264", "yuv420p", (64, 128), 100, tune="zerolatency", g="5")
+            for number in itertools.count():
+                container.mux(stream.encode(av.VideoFrame.from_ndarray(numbered(number), "bgr24")))
+                time.sleep(0.01)
+
+    with http_server(answer) as url, Watcher(url) as watcher:
+        assert set(np.diff(numbers(watcher.take(10)))) == {1}
+
+
 def serve_file(path):
     def answer(request):
         request.send_response(200)
@@ -97,9 +116,10 @@ def serve_file(path):
     return http_server(answer)
 
 
-def test_a_recording_over_http_is_played_once_at_its_pace(tmp_path):
-    path = Path(write_video(tmp_path / "clip.mkv", [numbered(index) for index in range(8)], rate=50))
-    with serve_file(path) as url, Watcher(f"{url}/clip.mkv") as watcher:
+@pytest.mark.parametrize("name", ["clip.mkv", "clip.h264"])
+def test_a_recording_over_http_is_played_once_at_its_pace(tmp_path, name):
+    path = Path(write_video(tmp_path / name, [numbered(index) for index in range(8)], rate=50))
+    with serve_file(path) as url, Watcher(f"{url}/{name}") as watcher:
         captures = watcher.take(8)
         watcher.problem("has ended")
     assert numbers(captures) == list(range(8))

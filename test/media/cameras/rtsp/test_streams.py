@@ -116,7 +116,7 @@ def test_after_a_lost_packet_nothing_comes_until_a_key_frame(
     assert numbers == sorted(set(range(61)) - spoilt)
     for number, capture in zip(numbers, captures, strict=True):
         assert_same(capture, arrays[number])
-    assert watcher.reader.lost
+    assert watcher.reader.lost >= len(losses) - 1  # Behind a relay, only the decoder misses a whole picture.
 
 
 @codecs

@@ -17,8 +17,10 @@ from yolo_trt_ros.media.cameras.rtsp.rtp import Assembler
 from yolo_trt_ros.media.cameras.rtsp.session import RefusedError, Session
 from yolo_trt_ros.media.cameras.stream_clock import StreamClock
 from yolo_trt_ros.media.stamps import NANOSECONDS
+from yolo_trt_ros.util.passwords import hide_passwords
 
 _REMEDIES = {400: CHECK_PATH, 401: CHECK_LOGIN, 403: CHECK_LOGIN, 404: CHECK_PATH}
+_CHECK_FORM = "Write rtsp://USER:PASSWORD@HOST:PORT/PATH, with / and ? in the password as %2F and %3F."
 _CHECK_CAMERA = "Check the camera's settings, and that it takes another client."
 
 
@@ -32,7 +34,9 @@ class RtspReader(StreamReader):
                     yield from self._play(session, track)
                     return
         except RefusedError as error:
-            raise self.unreadable(str(error), _REMEDIES.get(error.status, _CHECK_CAMERA)) from None
+            raise self.unreadable(
+                hide_passwords(str(error)), _REMEDIES.get(error.status, _CHECK_CAMERA)
+            ) from None
         except NotRtspError:
             raise self.unreadable("what it sends is not RTSP", "Check the URL's port and scheme.") from None
         except ssl.SSLCertVerificationError as error:
@@ -54,7 +58,7 @@ class RtspReader(StreamReader):
         except ssl.SSLError:
             raise
         except ValueError:  # Its own text may have a part of the password.
-            raise self.unreadable("its host or port is malformed", CHECK_LOGIN) from None
+            raise self.unreadable("its host or port is malformed", _CHECK_FORM) from None
 
     def _play(self, session: Session, track: Track) -> Captures:
         decoder, clock, size_wh = PacketDecoder(self, track.codec), StreamClock(), None
