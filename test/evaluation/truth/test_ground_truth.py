@@ -299,6 +299,11 @@ def test_only_the_wanted_classes_are_scored(tmp_path, images, run):
     assert ([row["name"] for row in metrics["classes"]], metrics["ap"]) == (["green"], pytest.approx(1))
 
 
+def test_an_accent_matches_however_it_is_encoded():
+    classes = match_classes(["car", "ve\u0301lo"], None, GroundTruth("labels", [], {0: "V\xe9lo", 1: "car"}))
+    assert [classes.ids[place] for place in classes.from_model] == [1, 0]
+
+
 def test_cocos_91_ids_meet_80_indices_in_darknets_spelling():
     names = built_in("coco")
     ids = {index: name for index, name in enumerate(built_in("coco91")) if name in names}

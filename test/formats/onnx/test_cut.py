@@ -1,5 +1,7 @@
 """Each export that is cut, at any size and batch, against the export's own decode on ONNX Runtime."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -127,12 +129,17 @@ def test_a_selection_inside_the_export_gives_way_to_ours(write, tmp_path):
 
 
 def test_a_tensorrt_nms_plugin_is_cut_off(tmp_path):
-    source = export(exports.yolov5)
-    table = source.graph.output.pop().name
-    source.graph.node.append(helper.make_node("EfficientNMS_TRT", [table, table], ["kept"], domain="TRT"))
+    g = exports.Sketch()
+    boxes, objectness, scores = g("Split", exports.yolov5(g, 3), [4, 1, 3], axis=2, outputs=3)
+    source = g.model(g("Mul", scores, objectness))
+    inputs = [boxes, source.graph.output.pop().name]
+    source.graph.node.append(helper.make_node("EfficientNMS_TRT", inputs, ["kept"], domain="TRT"))
     source.opset_import.append(helper.make_opsetid("TRT", 1))
     source.graph.output.append(helper.make_tensor_value_info("kept", TensorProto.FLOAT, [1, 100, 4]))
-    assert_gives(load(source, tmp_path), export(exports.yolov5), from_rows)
+    model = load(source, tmp_path)
+    assert is_cut(model) and model.spec.head.classes_per_box == 3
+    best_class = replace(model.spec, head=replace(model.spec.head, classes_per_box=1))
+    assert_gives(replace(model, spec=best_class), export(exports.yolov5), from_rows)
 
 
 def test_a_float16_file_runs_in_float32(tmp_path):

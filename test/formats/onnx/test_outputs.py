@@ -166,6 +166,30 @@ def test_a_yolov7_of_one_class_is_scored_by_its_objectness_as_its_nms_does(tmp_p
     np.testing.assert_allclose(found.scores[:20], run(source, IMAGES)[0][:20, 6], atol=1e-4)
 
 
+def test_a_yolov7_of_one_class_without_nms_is_scored_so_if_it_is_named(tmp_path):
+    source = export(exports.yolov5, 1, SIZE)
+    with Detector(save(source, tmp_path), backend="cpu", family="yolov7") as detector:
+        found = detector.detect(np.ascontiguousarray(RGB[..., ::-1]))
+    assert found.scores[0] == pytest.approx(run(source, IMAGES)[0][..., 4].max(), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [lambda g, x: g("Sqrt", x), lambda g, x: g("Gather", x, [2, 0], axis=2)],
+    ids=["root", "classes"],
+)
+def test_scores_that_are_changed_before_the_nms_stay_so(change, tmp_path):
+    g = Sketch(SIZE)
+    table = exports.yolov5(g, CLASSES)
+    boxes, objectness, scores = g("Split", table, [4, 1, CLASSES], axis=2, outputs=3)
+    source = g.model(*pinto_table(g, boxes, change(g, g("Mul", scores, objectness))))
+    with Detector(save(source, tmp_path), backend="cpu") as detector:
+        found = detector.detect(np.ascontiguousarray(RGB[..., ::-1]))
+    [rows] = run(source, IMAGES)
+    best = rows[np.argsort(-rows[:, 2])[:10]]
+    np.testing.assert_allclose(np.c_[found.class_indices, found.scores][:10], best[:, 1:3], atol=1e-4)
+
+
 @pytest.mark.parametrize("form", ["table", "levels", "convolutions"])
 def test_an_undecoded_yolov5_asks_for_its_anchors(form, tmp_path):
     g, levels = Sketch(SIZE), []

@@ -1,6 +1,7 @@
 """Maps the model's classes to those of the ground truth."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -43,7 +44,7 @@ class ClassMapping:
 
 
 def _normalise_name(name: str) -> str:
-    return re.sub(r"[\s_-]+", "", name.casefold())
+    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def _canonical(name: str) -> str:

@@ -140,6 +140,14 @@ def queries(
     )
 
 
+def scored_as_yolov7(head: Head) -> Head:
+    """Scores a head of one class by its objectness alone, since YOLOv7 does not train that class's score."""
+    if head.class_count > 1:
+        return head
+    levels = (replace(at, scores=at.objectness or at.scores, objectness=None) for at in head.levels)
+    return replace(head, levels=tuple(levels))
+
+
 def with_nms(head: Head) -> Head:
     return replace(head, suppression=Suppression())
 

@@ -9,6 +9,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from yolo_trt_ros.core.head import Head, Suppression
+from yolo_trt_ros.formats.common import heads
 from yolo_trt_ros.formats.onnx.decode_tail import NMS_OPERATORS
 from yolo_trt_ros.graph.analysis import decode_nodes, downstream, upstream
 from yolo_trt_ros.graph.editing import (
@@ -25,6 +26,7 @@ BOXES, SCORES, CLASSES = "candidate_boxes", "candidate_scores", "candidate_class
 FILTERS = NMS_OPERATORS | {"NonZero", "Compress"}
 
 _REARRANGING = frozenset({"Cast", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"})
+_RESCORING = frozenset({"Add", "Div", "Pow", "Sqrt", "Sub"})
 
 
 class NmsNode(NamedTuple):
@@ -36,16 +38,20 @@ class NmsNode(NamedTuple):
     suppression: Suppression
     takes_logits: bool
     background: int | None
-    multiplies_scores: bool
+    # The operator that computes the scores, before they are only rearranged.
+    score_operator: str
 
-    def applied_to(self, head: Head, shapes: Shapes) -> Head:
+    def takes_scores_of(self, head: Head, shapes: Shapes) -> bool:
+        """Tells whether it gets the head's scores. PINTO's may get their root, or only some classes."""
+        has_classes = self.best_class or head.class_count in shapes.get(self.scores, (head.class_count,))
+        return bool(has_classes) and self.score_operator not in _RESCORING
+
+    def applied_to(self, head: Head) -> Head:
         """Gives a head this node's options as its defaults."""
         head = replace(head, suppression=self.suppression)
-        if head.class_count == 1 and head.levels[0].objectness and not self.multiplies_scores:
-            # YOLOv7 does not train the score of an only class, and ranks by objectness alone.
-            levels = (replace(at, scores=at.objectness or at.scores, objectness=None) for at in head.levels)
-            return replace(head, levels=tuple(levels))
-        if self.best_class or head.class_count not in shapes.get(self.scores, (head.class_count,)):
+        if self.score_operator in ("Slice", "Split"):
+            head = heads.scored_as_yolov7(head)
+        if self.best_class:
             return head
         return replace(head, classes_per_box=head.class_count, background=self.background)
 
@@ -78,7 +84,7 @@ def find_nms(graph: onnx.GraphProto) -> NmsNode | None:
         Suppression(round(iou, 6) if iou and 0 < iou <= 1 else None, agnostic=agnostic),
         bool(options.get("score_activation")),
         background if background >= 0 else None,
-        _origin(scores, producers, _REARRANGING | {"ReduceMax"}).op_type not in ("Slice", "Split"),
+        _origin(scores, producers, _REARRANGING | {"ReduceMax"}).op_type,
     )
 
 

@@ -114,7 +114,9 @@ def _read_cut(export: Export, settings: Settings, nms: NmsNode | None) -> Model 
     check_stride(export.wanted_wh, max(levels), export.path)
     spec = _model_spec(export, match, tail, settings)
     if nms:
-        spec = replace(spec, head=nms.applied_to(spec.head, shapes))
+        if not nms.takes_scores_of(spec.head, shapes):
+            return None
+        spec = replace(spec, head=nms.applied_to(spec.head))
     return Model(spec, _cut_graph(export, shapes, spec.head.tensors, max(levels)))
 
 
@@ -145,6 +147,8 @@ def _model_spec(export: Export, match: HeadMatch, tail: DecodeTail, settings: Se
     described = metadata_family(export.metadata)
     if named and named != described and _DECODES_AS.get(BASE_FAMILY[named], BASE_FAMILY[named]) != base:
         raise SettingError(f"family is {named}, but {export.path} decodes as {base} does. Unset family.")
+    if named == "yolov7":
+        head = heads.scored_as_yolov7(head)
     labels = metadata_labels(export.metadata)
     recipe = recipe_for(named or base, export.wanted_wh)
     return ModelSpec(

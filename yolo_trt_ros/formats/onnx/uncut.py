@@ -125,7 +125,7 @@ def _model_spec(
             head = replace(head, class_count=classes)
     with errors_at(f"{export.path} has the shape of {spec.family}", _REMEDY):
         head = fitted_head(head, trial.outputs, export.size_wh)
-    return replace(spec, head=nms.applied_to(head, known) if nms else head)
+    return replace(spec, head=nms.applied_to(head) if nms else head)
 
 
 def _ranked_classes(graph: onnx.GraphProto) -> int | None:
