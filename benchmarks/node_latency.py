@@ -17,6 +17,7 @@ from contextlib import closing
 
 import node_rig as rig
 import numpy as np
+import onnx
 
 # isort: split
 from rclpy.qos import DurabilityPolicy, QoSProfile
@@ -31,7 +32,8 @@ def plain_node(arguments):
         subprocess.run(
             [sys.executable, "-c", build, rig.HERE, arguments.model], stdout=sys.stderr, check=True
         )
-    return rig.child(rig.HERE / "node_neighbours.py", "plain", arguments.model, arguments.backend)
+    task = {each.key: each.value for each in onnx.load(arguments.model).metadata_props}.get("task", "detect")
+    return rig.child(rig.HERE / "node_neighbours.py", "plain", arguments.model, arguments.backend, task)
 
 
 NODES = {
@@ -114,11 +116,12 @@ def main():
         "Node", "Frames", "Answered", "Boxes", "Median ms", "p99 ms", "CPU ms a frame", "Host MB", "GPU MB"
     )
     with rig.camera(["image_raw"], arguments.image) as shoot:
-        results = {name: measure(name, arguments, shoot) for name in arguments.cases}
+        results = rig.run_cases(arguments.cases, lambda name: measure(name, arguments, shoot))
     print("", *(f"- {note}" for _, note in results.values()), sep="\n")
     for size in arguments.sizes:
         compare({name: figures for name, (figures, _) in results.items()}, size)
+    return results.keys() != set(arguments.cases)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

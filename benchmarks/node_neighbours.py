@@ -133,11 +133,11 @@ def bare(node, taking):
         receiver.close()
 
 
-def plain(node, model, backend):
+def plain(node, model, backend, task="detect"):
     """Runs the usual node around Ultralytics, with every default."""
     from peer import load_ultralytics
 
-    yolo = load_ultralytics(model, on_gpu=backend != "cpu")
+    yolo = load_ultralytics(model, on_gpu=backend != "cpu", task=task)
 
     def predict(pixels):
         return yolo.predict(pixels, conf=0.25, iou=0.45, verbose=False)[0]
@@ -145,13 +145,15 @@ def plain(node, model, backend):
     def answer(message):
         # All that cv_bridge does for an image in the encoding that is asked for.
         result = predict(np.ndarray((message.height, message.width, 3), np.uint8, message.data))
-        found, boxes = Detection2DArray(header=message.header), result.boxes.cpu()
-        for box, score, index in zip(
-            boxes.xywh.tolist(), boxes.conf.tolist(), boxes.cls.tolist(), strict=True
-        ):
+        found = Detection2DArray(header=message.header)
+        boxes = (result.obb if task == "obb" else result.boxes).cpu()
+        places = boxes.xywhr if task == "obb" else boxes.xywh
+        for box, score, index in zip(places.tolist(), boxes.conf.tolist(), boxes.cls.tolist(), strict=True):
             detection, guess = Detection2D(header=message.header), ObjectHypothesisWithPose()
             centre = detection.bbox.center.position
-            centre.x, centre.y, detection.bbox.size_x, detection.bbox.size_y = box
+            centre.x, centre.y, detection.bbox.size_x, detection.bbox.size_y = box[:4]
+            if task == "obb":
+                detection.bbox.center.theta = -box[4]
             guess.hypothesis.class_id, guess.hypothesis.score = result.names[int(index)], score
             detection.results.append(guess)
             found.detections.append(detection)

@@ -11,6 +11,7 @@ import struct
 import subprocess
 import sys
 import time
+import traceback
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -32,6 +33,17 @@ def argument_parser(description, cases):
         "--image", type=Path, help="What the camera shows. Default: noise, with nothing in it."
     )
     return parser
+
+
+def run_cases(names, run):
+    """Returns `run(name)` of each case that succeeds, and prints why the others fail."""
+    results = {}
+    for name in names:
+        try:
+            results[name] = run(name)
+        except (Exception, SystemExit):
+            traceback.print_exc()
+    return results
 
 
 def size(text):

@@ -8,6 +8,7 @@ cameras   several 640x480 cameras, all of whose frames should be answered
 overload  the age of results at three times the rate that the node can take
 """
 
+import sys
 import time
 from contextlib import closing
 
@@ -159,9 +160,9 @@ def main():
     parser.add_argument("--seconds", type=float, default=10, help="For cameras and for overload.")
     arguments = parser.parse_args()
     rig.heading("Load", "Result")
-    for name in arguments.cases:
-        CASES[name](arguments)
+    results = rig.run_cases(arguments.cases, lambda name: CASES[name](arguments))
+    return results.keys() != set(arguments.cases)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())
