@@ -39,6 +39,7 @@ class RtspServer:
         self.url, self._config = self.urls[0], folder / "mediamtx.yml"
         usual = {
             "logLevel": "error",
+            "writeQueueSize": 8192,  # At the usual 512 packets, the server drops parts of large key frames.
             "rtspsAddress" if "rtspEncryption" in settings else "rtspAddress": self.address,
             "rtpAddress": f"127.0.0.1:{udp_port}",
             "rtcpAddress": f"127.0.0.1:{udp_port + 1}",
