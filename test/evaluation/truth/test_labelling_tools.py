@@ -223,3 +223,11 @@ def test_xml_past_a_limit_is_refused_under_a_memory_cap(tmp_path, cause):
 def test_bad_xml_is_named(tmp_path, text, cause):
     with pytest.raises(UserError, match=f"a.xml.*{cause}"):
         read(tmp_path, text)
+
+
+@pytest.mark.parametrize("number", [None, [], float("nan")])
+def test_a_label_studio_box_without_a_number_is_named_by_its_image(tmp_path, number):
+    tasks = label_studio_tasks([[("red", (0, 0, 9, 9))]], ["street.png"])
+    tasks[0]["annotations"][0]["result"][0]["value"]["x"] = number
+    with pytest.raises(UserError, match=r"a box of street\.png has something that is no number"):
+        load_ground_truth(str(write_json(tmp_path / "a.json", tasks)), None, None, [])

@@ -45,10 +45,12 @@ def read_tasks(path: Path, tasks: list[dict[str, Any]]) -> GroundTruth:
     frames: dict[Any, FrameLabels] = {}
     for at, task in enumerate(tasks):
         if (regions := _regions(task)) is not None:
-            shapes = [shape for region in regions for shape in _shapes(region)]
-            frames[task.get("id", at)] = labels = categories.frame(
-                _image(task.get("data", task)), shapes, None
-            )
+            image = _image(task.get("data", task))
+            try:
+                shapes = [shape for region in regions for shape in _shapes(region)]
+            except TypeError as error:
+                raise ValueError(f"a box of {image} has something that is no number") from error
+            frames[task.get("id", at)] = labels = categories.frame(image, shapes, None)
             if not np.isfinite(labels.xyxy).all():
                 raise ValueError(f"a box of {labels.name} has something that is no number")
     return GroundTruth(
