@@ -101,6 +101,8 @@ class TopicSubscription:
     def deliver(self, message: Any, number: int) -> None:
         """Counts a message with its sequence number, and passes it to `on_message`."""
         self.received += 1
+        if not self.publisher_count:  # It came since `check_publishers`, and its first gaps count too.
+            self.publisher_count = self.node.count_publishers(self.name)
         # Each publisher has its own numbers, and rclpy does not tell whose these are.
         number = number if self.publisher_count == 1 else 0
         missed = number - self._last_number - 1 if number and self._last_number else 0
