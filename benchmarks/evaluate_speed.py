@@ -1,4 +1,4 @@
-"""Times `yolo-trt evaluate` on a JPEG bag at two lengths, beside a loop of rosbags, OpenCV and Ultralytics.
+"""Times `yolo-trt evaluate` and `detect` on a JPEG bag, beside a loop of rosbags, OpenCV and Ultralytics.
 
 python benchmarks/evaluate_speed.py --data FOLDER [--model yolov8n-seg]
 
@@ -70,6 +70,13 @@ def run_ours(bag, output, options):
     return rate
 
 
+def run_detect(bag, options):
+    command = [sys.executable, "-m", "yolo_trt_ros.cli", "detect", bag, "--json", *options]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        times = [time.perf_counter() for _ in process.stdout]
+    print(f"detect --json: {(len(times) - 1) / (times[-1] - times[0]):,.0f} lines a second", flush=True)
+
+
 @cache
 def loaded_peer(model, on_gpu):
     import numpy as np
@@ -136,6 +143,7 @@ def main():
         wait(peer_ready)
         rates = [run_ours(bag, folder / f"{bag.name}-results", options) for bag in bags]
         print(f"Ten times the frames took {10 * rates[0] / rates[1]:.1f} times as long.", flush=True)
+        run_detect(bags[1], options)
         if arguments.peer_frames:
             rate, boxes = peer.submit(run_peer, bags[1], model, arguments.peer_frames, on_gpu).result()
             print(f"peer: {rate:,.0f} frames a second, {boxes:.2f} boxes a frame")

@@ -5,7 +5,7 @@ Building the same messages as Python objects takes longer than detecting. Nothin
 
 import struct
 from collections.abc import Iterable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -106,6 +106,7 @@ def _pack_fields(names: tuple[str, ...]) -> bytes:
     )
 
 
+@lru_cache(maxsize=1024)
 def _pack_string(text: str) -> bytes:
     """Serialises a string, padded to a multiple of 4 bytes."""
     data = text.encode()
