@@ -12,6 +12,8 @@ from yolo_trt_ros.detector import Detector
 SIDE, STRIDES, BINS, CLASSES, CELLS = 64, (8, 16, 32), 4, 3, 84
 IMAGE = np.random.default_rng(0).integers(0, 256, (SIDE, SIDE, 3), np.uint8)
 PIXELS = IMAGE[..., ::-1] / np.float32(255)
+# TensorRT-RTX 1.4 multiplies in TF32 even where that is switched off, which keeps as many bits as FP16.
+TF32_PIXELS, TF32_SCORE = 0.2, 0.002
 
 
 def yolov8(unit, offset=0.5):
@@ -69,6 +71,8 @@ def test_it_is_cut_and_gives_the_float_boxes(unit, store, pixels, score, backend
     with Detector(store(net).save(tmp_path), backend=backend, **settings) as detector:
         assert detector.spec.head.bins == BINS
         found = detector.detect(IMAGE)
+    if backend != "cpu":
+        pixels, score = max(pixels, TF32_PIXELS), max(score, TF32_SCORE)
     gaps = np.abs(found.xyxy[:, None] - (corners(table) * unit).clip(0, SIDE)).max(axis=2)
     alike = (gaps < pixels) & (np.abs(found.scores[:, None] - table[:, 4:].max(axis=1)) < score)
     assert len(found) == CELLS and alike.any(axis=0).all()
@@ -84,7 +88,8 @@ def test_an_end_to_end_file_ranks_every_class_without_nms(backend, tmp_path):
         net.save(tmp_path), backend=backend, confidence_threshold=0.6, precision="fp32"
     ) as detector:
         found = detector.detect(IMAGE)
-    np.testing.assert_allclose(np.sort(found.scores), np.sort(scores[scores > 0.6]), atol=1e-4)
+    tolerance = 1e-4 if backend == "cpu" else TF32_SCORE
+    np.testing.assert_allclose(np.sort(found.scores), np.sort(scores[scores > 0.6]), atol=tolerance)
 
 
 def test_rounding_does_not_excuse_another_grid(tmp_path):

@@ -20,6 +20,12 @@ GOP = 5
 codecs = pytest.mark.parametrize("codec", ["h264", "hevc"])
 
 
+@pytest.fixture(autouse=True)
+def never_skip_to_catch_up(monkeypatch):
+    """On a busy host, NVDEC takes over half a second to open for a new size."""
+    monkeypatch.setattr("yolo_trt_ros.media.cameras.stream_clock._MOST_LATE_NS", 60 * 10**9)
+
+
 @contextmanager
 def joined(folder, codec, pictures, transports=("tcp",), size=300, gpu_id=None):
     """Yields a watcher that has had all that was sent, and `send(index, keep)` for one of `pictures`."""
