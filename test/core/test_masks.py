@@ -32,7 +32,7 @@ def test_every_form_holds_the_same_pixels(seed):
     assert masks.areas().tolist() == dense.sum(axis=(1, 2)).tolist()
     assert all(np.array_equal(masks.crop(i), dense[i][masks.window(i)]) for i in range(8))
     encoded = [masks.rle(index) for index in range(8)]
-    assert encoded == list(map(coco_rle, dense))
+    assert encoded == masks.rles() == list(map(coco_rle, dense)) and masks[:0].rles() == []
     assert np.array_equal(Masks.from_rle(encoded, masks.size_wh).dense(), dense)
 
     labels = masks.label_image()

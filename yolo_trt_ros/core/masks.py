@@ -130,9 +130,14 @@ class Masks:
 
     def rle(self, index: int) -> dict[str, Any]:
         """Encodes one mask as COCO's compressed RLE, at the frame's size."""
-        width, height = self.size_wh
-        text, _ = encode_masks([self[[index]]])
-        return {"size": [height, width], "counts": text.tobytes().decode()}
+        return self[[index]].rles()[0]
+
+    def rles(self) -> list[dict[str, Any]]:
+        """Encodes all masks as `rle` does, in little more time than one takes."""
+        if not len(self):
+            return []
+        text, ends = encode_masks([self])
+        return [rle.record(part, self.size_wh) for part in np.split(text, ends[:-1])]
 
     def unions(self, groups: Sequence[Sequence[int]]) -> "Masks":
         """Makes one mask of each group of indices, with the pixels of all its members."""

@@ -5,6 +5,7 @@ third is its difference from the count two before, in signed groups of five bits
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,8 @@ from numpy.typing import NDArray
 _FIRST_CHARACTER, _MORE, _SIGN, _DIGIT = 48, 32, 16, 31
 # A count needs one more group for each of these that it reaches.
 _GROUP_LIMITS = _SIGN << 5 * np.arange(7)
+# Setting pixels one by one takes this many times as long for each as setting whole columns.
+_SCATTER_COST = 16
 
 
 def encode(
@@ -38,6 +41,11 @@ def encode(
     text_ends = np.cumsum(groups)
     text[text_ends - 1] -= _MORE
     return text, text_ends[ends - 1]
+
+
+def record(text: NDArray[np.uint8], size_wh: tuple[int, int]) -> dict[str, Any]:
+    """Returns one mask's text as COCO's JSON has it."""
+    return {"size": [size_wh[1], size_wh[0]], "counts": text.tobytes().decode()}
 
 
 def _count_within(sizes: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -90,12 +98,18 @@ def paint(text: NDArray[np.uint8], ends: NDArray[np.int64], out: NDArray[np.uint
     firsts, spans = places[: len(runs)], places[len(runs) :] - places[: len(runs)]
     earliest = np.full(len(cuts), len(ends))
     np.minimum.at(earliest, firsts.repeat(spans) + _count_within(spans), owners.repeat(spans))
-    if len(cuts):
-        numbers = np.append(0, np.where(earliest < len(ends), earliest + 1, 0)).astype(np.uint16)
-        height = len(out)
-        left, right = cuts[0] // height, -(-cuts[-1] // height)
-        columns = numbers.repeat(np.diff(cuts, prepend=left * height, append=right * height))
-        out[:, left:right] = columns.reshape(-1, height).T
+    if not len(cuts):
+        return
+    numbers = np.where(earliest < len(ends), earliest + 1, 0).astype(np.uint16)
+    height, shown = len(out), np.flatnonzero(numbers)
+    starts, lengths = cuts[shown], cuts[shown + 1] - cuts[shown]
+    left, right = cuts[0] // height, -(-cuts[-1] // height)
+    if lengths.sum() * _SCATTER_COST < (right - left) * height:
+        x, y = np.divmod(starts.repeat(lengths) + _count_within(lengths), height)
+        out[y, x] = numbers[shown].repeat(lengths)
+    else:
+        spans = np.diff(cuts, prepend=left * height, append=right * height)
+        out[:, left:right] = np.insert(numbers, 0, 0).repeat(spans).reshape(-1, height).T
 
 
 def _from_texts(

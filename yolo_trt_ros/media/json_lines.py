@@ -22,7 +22,7 @@ def json_line(image: str, detections: Detections, labels: Sequence[str], **detai
         "xyxy": _rounded(detections.xyxy, _PIXEL_DIGITS),
     }
     if (masks := detections.masks) is not None:
-        columns["mask"] = [masks.rle(index) for index in range(len(masks))]
+        columns["mask"] = masks.rles()
     if detections.keypoints is not None:
         columns["keypoints"] = _rounded(detections.keypoints, [_PIXEL_DIGITS] * 2 + [_FINE_DIGITS])
     if detections.xywhr is not None:

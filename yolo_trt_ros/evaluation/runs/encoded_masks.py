@@ -23,8 +23,7 @@ class EncodedMasks:
 
     def rles(self, rows: Iterable[int], size_wh: tuple[int, int]) -> list[dict[str, Any]]:
         """Returns the masks of some boxes of one frame, as COCO writes them."""
-        texts = (self.text[self.bounds[row] : self.bounds[row + 1]].tobytes().decode() for row in rows)
-        return [{"size": [size_wh[1], size_wh[0]], "counts": text} for text in texts]
+        return [rle.record(self.text[self.bounds[row] : self.bounds[row + 1]], size_wh) for row in rows]
 
     def paint(self, rows: NDArray[np.intp], out: NDArray[np.uint16]) -> None:
         """Paints the masks of some boxes of one frame, as `Masks.label_image` does."""

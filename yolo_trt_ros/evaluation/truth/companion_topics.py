@@ -48,7 +48,7 @@ def _add_masks(frame: FrameLabels, image: Any) -> None:
     pixel = np.dtype(">u2" if image.is_bigendian else "<u2")
     labels = np.ndarray((image.height, image.width), pixel, image.data, 0, (image.step, 2))
     masks = Masks.from_label_image(labels, len(frame.xyxy))
-    frame.outlines = [masks.rle(index) for index in range(len(masks))]
+    frame.outlines = [*masks.rles()]
 
 
 def _add_keypoints(frame: FrameLabels, cloud: Any) -> None:
