@@ -1,8 +1,12 @@
 """Lets any thread or signal handler ask the process to end, with an exit code."""
 
-from queue import SimpleQueue
+from contextlib import suppress
+from queue import Empty, SimpleQueue
 
 from yolo_trt_ros.util.errors import Cancelled
+
+# A signal that lands on another thread does not wake the main one, which alone runs its handler.
+_SIGNAL_CHECK_SECONDS = 0.25
 
 
 class Lifetime:
@@ -18,7 +22,9 @@ class Lifetime:
 
     def wait(self) -> int:
         """Blocks until `end` is called, and returns the exit code. For the main thread."""
-        return self._codes.get()
+        while True:
+            with suppress(Empty):
+                return self._codes.get(timeout=_SIGNAL_CHECK_SECONDS)
 
     def raise_if_ending(self) -> None:
         if self.ending:
