@@ -7,11 +7,11 @@ import cv2
 import numpy as np
 import onnx
 import pytest
-from onnx.numpy_helper import from_array, to_array
 from pycocotools import mask as coco
 from support.data import as_records, assert_same_boxes, data_path, iou, model_path
+from support.rounding import with_noisy_weights
 
-from yolo_trt_ros import Detector, formats
+from yolo_trt_ros import Detector
 from yolo_trt_ros.backends.cpu import CpuBackend
 from yolo_trt_ros.cli import main
 from yolo_trt_ros.core.frame import View
@@ -108,19 +108,12 @@ def test_expected_results(name, detector_of, backend):
 
 
 def test_noise_in_the_weights_as_small_as_fp16s_rounding_moves_only_the_square_box():
-    model = formats.load(Settings(model=data_path(f"onnx/{ORIENTED}.onnx")))
-    view = View.whole(read_image(picture_path(HARBOUR)))
+    settings, frame = Settings(model=data_path(f"onnx/{ORIENTED}.onnx")), read_image(picture_path(HARBOUR))
     records = [one for one in expected_of(ORIENTED)[HARBOUR] if one["score"] > CONFIDENCE + SCORE_TOLERANCE]
-    weights = [
-        (tensor, to_array(tensor)) for tensor in model.graph.graph.initializer if len(tensor.dims) == 4
+    gaps = [
+        [corner_gaps(found.corners, record).min() for record in records]
+        for found in with_noisy_weights(settings, frame, 4)
     ]
-    random, gaps = np.random.default_rng(0), []
-    for _ in range(4):
-        for tensor, values in weights:
-            noise = np.spacing(np.float16(values)) * random.uniform(-0.5, 0.5, values.shape)
-            tensor.CopyFrom(from_array(np.float32(values + noise), tensor.name))
-        [found] = CpuBackend(model).submit([view], Selection.resolve(Settings(), model.spec.head))()
-        gaps.append([corner_gaps(found.corners, record).min() for record in records])
     worst, square = np.max(gaps, axis=0), np.array([is_the_square(record) for record in records])
     assert worst[~square].max() < 1 and 2 < worst[square].item() < SQUARE_PIXELS
 

@@ -1,7 +1,9 @@
 import json
 
+import numpy as np
 import pytest
 from support.data import as_records, assert_gives_expected_boxes, assert_same_boxes, data_path, iou
+from support.rounding import with_noisy_weights
 
 from yolo_trt_ros import formats
 from yolo_trt_ros.core.settings import Settings
@@ -36,7 +38,22 @@ def test_yolox_in_fp16_has_each_expected_box_before_nms(backend):
             for box in expected:
                 rivals = [one for one in found if one["label"] == box["label"]]
                 nearest = rivals[iou(box["xyxy"], [one["xyxy"] for one in rivals]).argmax()]
-                assert_same_boxes([nearest], [box], threshold=0)
+                unsteady = backend != "cpu" and (picture, box["label"]) == ("dog", "cat")
+                assert_same_boxes([nearest], [box], threshold=0, score_tolerance=0.04 if unsteady else 0.02)
+
+
+def test_noise_in_the_weights_as_small_as_fp16s_rounding_moves_the_score_of_yoloxs_cat():
+    settings = Settings(model=data_path("onnx/yolox_nano.onnx"), confidence_threshold=0.2)
+    [cat] = [
+        box
+        for box in json.loads(data_path("expected/yolox_nano.json").read_text())["dog"]
+        if box["label"] == "cat"
+    ]
+    scores = [
+        found.scores[iou(cat["xyxy"], found.xyxy).argmax()]
+        for found in with_noisy_weights(settings, read_image(data_path("images/dog.jpg")), 8)
+    ]
+    assert 0.02 < np.abs(np.subtract(scores, cat["score"])).max() < 0.04
 
 
 def test_a_static_export_at_another_size_gives_what_the_dynamic_one_does():
