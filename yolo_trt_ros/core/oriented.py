@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float32]
 
 _CORNER_SIGNS = np.array([[1, 1], [1, -1], [-1, -1], [-1, 1]], np.float32)
+_XYXY_CORNERS = np.array([[0, 1], [2, 1], [2, 3], [0, 3]])
 _PI = np.float32(np.pi)
 
 
@@ -20,6 +21,11 @@ def corners(xywhr: NDArray[Any]) -> Floats:
     along, across = xywhr[:, 2:3] / 2 * _CORNER_SIGNS[:, 0], xywhr[:, 3:4] / 2 * _CORNER_SIGNS[:, 1]
     offsets = np.stack([along * cos - across * sin, along * sin + across * cos], axis=2)
     return (xywhr[:, None, :2] + offsets).astype(np.float32)  # type: ignore[no-any-return]
+
+
+def upright_corners(xyxy: NDArray[Any]) -> NDArray[Any]:
+    """Lists the four corners [..., 4, 2] of upright boxes, clockwise from the top left."""
+    return xyxy[..., _XYXY_CORNERS]
 
 
 def enclosing_xyxy(xywhr: NDArray[Any]) -> Floats:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from yolo_trt_ros.core.detections import VISIBLE_CONFIDENCE, Detections
 from yolo_trt_ros.core.head import Task
+from yolo_trt_ros.core.oriented import upright_corners
 from yolo_trt_ros.export.outlines import Points, outlines
 
 _VISIBLE_FLAG = 2  # In COCO's and YOLO's labels; 0 is a point that is not labelled.
@@ -81,7 +82,7 @@ class Draft:
             category = self.first_indices[self.labels[found.class_indices[row]]]
             objects.append(one := DraftObject(category, float(found.scores[row]), [x1, y1, x2, y2]))
             if found.masks is not None:
-                box = np.array([[x1, y1], [x2, y1], [x2, y2], [x1, y2]])
+                box = upright_corners(np.array(one.xyxy))
                 one.outlines = outlines(found.masks.crop(row), found.masks.regions[row, :2]) or [box]
             if found.keypoints is not None:
                 one.keypoints = _with_visibility(found.keypoints[row], size)

@@ -14,6 +14,7 @@ from PIL import Image
 
 from yolo_trt_ros.core.detections import NO_TRACK, Detections
 from yolo_trt_ros.core.frame import Frame
+from yolo_trt_ros.core.oriented import upright_corners
 from yolo_trt_ros.evaluation.report.captions import Caption, place_captions
 from yolo_trt_ros.evaluation.results import Results
 from yolo_trt_ros.evaluation.runs.run import Run, frame_name
@@ -30,7 +31,6 @@ _LONGEST_SIDE = 1600
 _DOUBT_MARGIN = 0.15
 # In the gallery and enlarged: how many type sizes wide the frame is, and how many boxes may get a caption.
 _VIEWS = {"small": (32, 8), "large": (80, 300)}
-_BOX_CORNERS = [[0, 1], [2, 1], [2, 3], [0, 3]]
 
 COLOURS = {"hit": (47, 214, 255), "false": (255, 84, 112), "missed": (255, 210, 31)}
 
@@ -72,7 +72,7 @@ class GalleryFrame:
     jpeg: str = ""
 
     def add(self, kind: str, captions: Sequence[str], found: Detections) -> None:
-        corners = found.xyxy[:, _BOX_CORNERS] if found.corners is None else found.corners
+        corners = upright_corners(found.xyxy) if found.corners is None else found.corners
         self.boxes += [GalleryBox(kind, *pair) for pair in zip(captions, corners, strict=True)]
         self.shapes.append((kind, found.replace(xywhr=None)))
 
@@ -159,7 +159,7 @@ def _true_corners(frame: ScoredFrame, index: int) -> NDArray[Any]:
     return (
         outline[0]
         if isinstance(outline, list) and len(outline) == 1
-        else frame.truth.xyxy[index][_BOX_CORNERS]
+        else upright_corners(frame.truth.xyxy[index])
     )
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from yolo_trt_ros.core.head import Task
+from yolo_trt_ros.core.oriented import upright_corners
 from yolo_trt_ros.evaluation.request import SCORING_MAX_DETECTIONS
 from yolo_trt_ros.evaluation.scoring.scored_frames import ScoredFrame
 from yolo_trt_ros.evaluation.scoring.shape_overlaps import load_evaluator, mask_ious, oriented_ious, to_rle
@@ -30,7 +31,6 @@ _SHAPE_FIGURES = ("ap", "ap50", "ap75")
 SHAPE_KEYS = tuple(f"{prefix}_{key}" for prefix in SHAPE_PREFIXES.values() for key in _SHAPE_FIGURES)
 # COCO scores the best 20 people of a picture, by tolerances that it has for its own 17 keypoints.
 _COCO_PEOPLE, _COCO_KEYPOINTS = 20, 17
-_BOX_CORNERS = np.array([[0, 1], [2, 1], [2, 3], [0, 3]])
 
 
 @dataclass(eq=False)
@@ -147,7 +147,7 @@ def _shape_ious(frame: ScoredFrame, place: int, task: Task) -> Any:
     if not (len(rows) and len(columns) and truth.outlines):
         return []
     rows = rows[np.argsort(-found.scores[rows], kind="stable")]
-    outlines: list[Any] = [truth.outlines[at] or [truth.xyxy[at][_BOX_CORNERS]] for at in columns]
+    outlines: list[Any] = [truth.outlines[at] or [upright_corners(truth.xyxy[at])] for at in columns]
     if task == "obb" and found.xywhr is not None:
         return oriented_ious(found.xywhr[rows], np.array([outline[0][:4] for outline in outlines]))
     size = frame.run.size(frame.position)
