@@ -4,7 +4,6 @@ import json
 import logging
 from bisect import bisect
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import accumulate
 from pathlib import Path
@@ -32,8 +31,9 @@ from yolo_trt_ros.export.picking import CELLS, fingerprint, pick
 from yolo_trt_ros.export.writers import coco, label_studio, yolo
 from yolo_trt_ros.media.bit_depth import BitDepthEstimator
 from yolo_trt_ros.media.drawing import to_picture
-from yolo_trt_ros.media.sources import Sample, Source, decode_in_order
+from yolo_trt_ros.media.sources import Sample, Source
 from yolo_trt_ros.media.sources.image_files import ImageFileSource
+from yolo_trt_ros.media.sources.parallel_decoding import decode_again
 from yolo_trt_ros.util.errors import SettingError, UserError
 from yolo_trt_ros.util.progress import Progress, ignore_progress
 
@@ -210,12 +210,7 @@ def _write(
 def _read_again(source: Source, picked: Sequence[_Picked]) -> Iterator[tuple[_Picked, Sample, Frame]]:
     headers = (one.run.header(one.position) for one in picked)
     waiting = {(header.name, header.log_time_ns): one for header, one in zip(headers, picked, strict=True)}
-    if not waiting:
-        return
-    with closing(decode_in_order(source.samples_at({time for _, time in waiting}))) as decoded:
-        for sample, frame in decoded:
-            if isinstance(frame, Frame) and (one := waiting.pop((sample.name, sample.log_time_ns), None)):
-                yield one, sample, frame
+    yield from decode_again(source, waiting)
     if waiting:
         raise UserError(
             f"{source.path} no longer gives frame {next(iter(waiting))[0]}. Export again once it has "

@@ -22,7 +22,8 @@ from yolo_trt_ros.evaluation.scoring.counts import Counts, mistakes
 from yolo_trt_ros.evaluation.scoring.scored_frames import ScoredFrame, Scoring
 from yolo_trt_ros.media.bit_depth import BitDepthEstimator
 from yolo_trt_ros.media.drawing import draw_shapes, to_picture
-from yolo_trt_ros.media.sources import Source, decode_in_order
+from yolo_trt_ros.media.sources import Source
+from yolo_trt_ros.media.sources.parallel_decoding import decode_again
 from yolo_trt_ros.util.errors import UserError
 
 _COUNT = 9
@@ -195,11 +196,11 @@ def _add_pixels(source: Source, pictures: Sequence[GalleryFrame]) -> None:
         (header.name, header.log_time_ns): picture for header, picture in zip(headers, pictures, strict=True)
     }
     depths = BitDepthEstimator(pictures[0].run.info.settings.get("bit_depth"))
-    samples, drawn = source.samples_at({header.log_time_ns for header in headers}), []
     with ThreadPoolExecutor(_DRAWING_THREADS, "gallery") as pool:
-        for sample, frame in decode_in_order(samples):
-            if isinstance(frame, Frame) and (picture := waiting.pop((sample.name, sample.log_time_ns), None)):
-                drawn.append(pool.submit(_draw, picture, depths.apply(frame)))
+        drawn = [
+            pool.submit(_draw, picture, depths.apply(frame))
+            for picture, _, frame in decode_again(source, waiting)
+        ]
     for task in drawn:
         task.result()
 

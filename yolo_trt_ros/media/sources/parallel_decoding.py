@@ -2,15 +2,18 @@
 
 import os
 from collections import deque
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from itertools import islice
+from typing import TypeVar
 
 from yolo_trt_ros.core.frame import Frame
-from yolo_trt_ros.media.sources.source import Sample
+from yolo_trt_ros.media.sources.source import Sample, Source
 from yolo_trt_ros.util.errors import FrameError
 
 Decoded = tuple[Sample, Frame | FrameError]
+_Item = TypeVar("_Item")
 
 MAX_AHEAD = 64
 _MAX_BYTES_AHEAD = 256 << 20
@@ -37,6 +40,21 @@ def decode_in_order(samples: Iterable[Sample]) -> Generator[Decoded, None, None]
                 per_task = max(1, min(_MAX_PER_TASK, room // threads))
                 tasks_ahead = min(room // per_task, 2 * threads + 2)
             yield from decoded
+
+
+def decode_again(
+    source: Source, waiting: dict[tuple[str, int], _Item]
+) -> Iterator[tuple[_Item, Sample, Frame]]:
+    """Moves items out of `waiting`, each with the sample and frame of its name and log time.
+
+    Those whose frame the source no longer gives stay there.
+    """
+    if not waiting:
+        return
+    with closing(decode_in_order(source.samples_at({time for _, time in waiting}))) as decoded:
+        for sample, frame in decoded:
+            if isinstance(frame, Frame) and (key := (sample.name, sample.log_time_ns)) in waiting:
+                yield waiting.pop(key), sample, frame
 
 
 def usable_cores() -> int:
