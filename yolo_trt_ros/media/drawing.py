@@ -44,7 +44,7 @@ def to_picture(frame: Frame) -> Image.Image:
 def annotate(frame: Frame, detections: Detections, labels: Sequence[str]) -> Image.Image:
     """Draws each detection's shapes and caption, coloured by track or else by class."""
     picture = to_picture(frame)
-    thickness = max(2, round(max(picture.size) / 500))
+    thickness = line_thickness(picture)
     classes = detections.class_indices.tolist()
     tracks = [NO_TRACK] * len(classes) if detections.track_ids is None else detections.track_ids.tolist()
     colours = [
@@ -53,9 +53,7 @@ def annotate(frame: Frame, detections: Detections, labels: Sequence[str]) -> Ima
     draw_shapes(picture, detections, colours, thickness)
     pen, corners = ImageDraw.Draw(picture), detections.corners
     for row in reversed(range(len(detections))):
-        caption = f"{labels[classes[row]]} {detections.scores[row]:.2f}"
-        if tracks[row] != NO_TRACK:
-            caption = f"#{tracks[row]} {caption}"
+        caption = caption_of(labels[classes[row]], detections.scores[row], tracks[row])
         if corners is None:
             x, y, right, bottom = detections.xyxy[row].tolist()
             pen.rectangle((x, y, max(x, right), max(y, bottom)), outline=colours[row], width=thickness)
@@ -103,6 +101,15 @@ def _from_yuv(frame: Frame) -> Image.Image:
     matrix = np.array([[gain, 0, red_v], [gain, -green_u, -green_v], [gain, blue_u, 0]])
     affine = np.column_stack([matrix, -matrix @ (black, 128, 128)])
     return Image.merge("RGB", planes).convert("RGB", tuple(affine.ravel().tolist()))
+
+
+def line_thickness(picture: Image.Image) -> int:
+    return max(2, round(max(picture.size) / 500))
+
+
+def caption_of(label: str, score: float, track: int = NO_TRACK) -> str:
+    caption = f"{label} {score:.2f}"
+    return caption if track == NO_TRACK else f"#{track} {caption}"
 
 
 def limbs_of(keypoint_count: int) -> Sequence[tuple[int, int]]:

@@ -21,7 +21,7 @@ from yolo_trt_ros.evaluation.runs.run import Run, frame_name
 from yolo_trt_ros.evaluation.scoring.counts import Counts, mistakes
 from yolo_trt_ros.evaluation.scoring.scored_frames import ScoredFrame, Scoring
 from yolo_trt_ros.media.bit_depth import BitDepthEstimator
-from yolo_trt_ros.media.drawing import draw_shapes, to_picture
+from yolo_trt_ros.media.drawing import caption_of, draw_shapes, line_thickness, to_picture
 from yolo_trt_ros.media.sources import Source
 from yolo_trt_ros.media.sources.parallel_decoding import decode_again
 from yolo_trt_ros.util.errors import UserError
@@ -143,7 +143,7 @@ def _mark_mistakes(frame: ScoredFrame, names: Sequence[str], threshold: float, r
     shown = shown if frame.kept is None else shown[frame.kept]
 
     def add_found(kind: str, rows: NDArray[Any]) -> None:
-        captions = [f"{names[found.class_indices[at]]} {found.scores[at]:.2f}" for at in rows.tolist()]
+        captions = [caption_of(names[found.class_indices[at]], found.scores[at]) for at in rows.tolist()]
         picture.add(kind, captions, shown[rows])
 
     add_found("false", false)
@@ -183,8 +183,7 @@ def _most_doubtful(runs: Sequence[Run], threshold: float) -> list[GalleryFrame]:
         captions = []
         for row in range(len(found)):
             track = NO_TRACK if found.track_ids is None else found.track_ids[row]
-            caption = f"{run.info.labels[found.class_indices[row]]} {found.scores[row]:.2f}"
-            captions.append(caption if track == NO_TRACK else f"#{track} {caption}")
+            captions.append(caption_of(run.info.labels[found.class_indices[row]], found.scores[row], track))
         picture.add("hit", captions, found)
         pictures.append(picture)
     return pictures
@@ -208,7 +207,7 @@ def _add_pixels(source: Source, pictures: Sequence[GalleryFrame]) -> None:
 def _draw(picture: GalleryFrame, frame: Frame) -> None:
     image, file = to_picture(frame), io.BytesIO()
     for kind, found in reversed(picture.shapes):
-        draw_shapes(image, found, [COLOURS[kind]] * len(found), max(2, round(max(image.size) / 500)))
+        draw_shapes(image, found, [COLOURS[kind]] * len(found), line_thickness(image))
     image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE), Image.Resampling.HAMMING)
     image.save(file, "JPEG", quality=80)
     picture.jpeg = base64.b64encode(file.getvalue()).decode()
