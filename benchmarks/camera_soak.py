@@ -12,7 +12,6 @@ import math
 import tempfile
 import threading
 import time
-import traceback
 from contextlib import closing, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
@@ -143,17 +142,10 @@ def main():
     parser.add_argument("--frames", type=int, default=100_000, help="From all cameras together.")
     parser.add_argument("--rate", type=int, default=180, help="Of each camera, for `frames`.")
     parser.add_argument("--reconnects", type=int, default=100, help="Of all RTSP cameras together.")
-    arguments, failed = parser.parse_args(), False
+    arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         arguments.model = write_colour_model(Path(folder, "colours.onnx"))
-        for name in arguments.cases:
-            try:
-                cases[name](arguments, Path(folder))
-            except (Exception, SystemExit):
-                traceback.print_exc()
-                failed = True
-            print()
-    return failed
+        return rig.print_cases(arguments.cases, lambda name: cases[name](arguments, Path(folder)))
 
 
 if __name__ == "__main__":

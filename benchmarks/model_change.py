@@ -12,7 +12,6 @@ import os
 import sys
 import tempfile
 import time
-import traceback
 from array import array
 from contextlib import closing, suppress
 from pathlib import Path
@@ -188,12 +187,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         clip = Path(folder, "clip.h264")
         with rig.child(__file__, "publish", os.environ["ROS_DOMAIN_ID"], arguments.rate, clip):
-            for name in arguments.cases:
-                try:
-                    cases[name](arguments, clip)
-                except (Exception, SystemExit):
-                    traceback.print_exc()
-                print()
+            rig.print_cases(arguments.cases, lambda name: cases[name](arguments, clip))
 
 
 if __name__ == "__main__":

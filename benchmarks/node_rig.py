@@ -46,6 +46,18 @@ def run_cases(names, run):
     return results
 
 
+def print_cases(names, run):
+    """Runs cases that print their own tables, a blank line after each, and tells whether any failed."""
+
+    def spaced(name):
+        try:
+            run(name)
+        finally:
+            print()
+
+    return run_cases(names, spaced).keys() != set(names)
+
+
 def size(text):
     width, height = text.split("x")
     return int(width), int(height)

@@ -15,7 +15,6 @@ import shutil
 import struct
 import tempfile
 import time
-import traceback
 from collections import defaultdict
 from contextlib import ExitStack, closing, contextmanager
 from fractions import Fraction
@@ -237,16 +236,12 @@ def main():
     arguments = parser.parse_args()
     arguments.model = arguments.model or arguments.data / "onnx/yolov8n.onnx"
     arguments.image = arguments.image or arguments.data / "images/zidane.jpg"
-    failed = False
-    for name in arguments.cases:
-        try:
-            with tempfile.TemporaryDirectory() as folder:
-                cases[name](arguments, Path(folder))
-        except (Exception, SystemExit):
-            traceback.print_exc()
-            failed = True
-        print()
-    return failed
+
+    def run(name):
+        with tempfile.TemporaryDirectory() as folder:
+            cases[name](arguments, Path(folder))
+
+    return rig.print_cases(arguments.cases, run)
 
 
 if __name__ == "__main__":
