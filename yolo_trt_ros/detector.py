@@ -8,6 +8,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import Any
@@ -122,9 +123,12 @@ class Detector:
         """Decodes JPEG or PNG bytes upright, on the GPU where that is faster. It never delays `detect`."""
         return decode_upright(data, self._backend.decode)
 
-    def decode_as_stored(self, data: Any) -> Frame:
-        """Like `decode`, but ignores an EXIF orientation, as a topic's subscribers do."""
-        return self._backend.decode(data)
+    def decode_as_stored(self, data: Any, *, wait: bool = True) -> Frame:
+        """Like `decode`, but ignores an EXIF orientation, as a topic's subscribers do.
+
+        `wait=False` is for the frame that is detected next, whose launch then overlaps its decoding.
+        """
+        return self._backend.decode(data, wait)
 
     def pinned_array(self, shape: Sequence[int], dtype: DTypeLike = np.uint8) -> NDArray[Any]:
         """Allocates an array that the GPU reads in place, to fill again and again. On the CPU it is plain."""
@@ -138,11 +142,11 @@ class Detector:
 
         `camera` is needed only to pick one of several `regions`.
         """
-        if self._plain and hasattr(image, "__dlpack__") and (array := as_array(image)).itemsize == 1:
+        if self._plain and hasattr(image, "__dlpack__") and (image := as_array(image)).itemsize == 1:
             with self._lock:
                 self._require_open()
                 if self._plain:  # Another thread may have called `update`.
-                    return self._backend.detect(array, self._submitted)
+                    return self._backend.detect(image, self._submitted)
         return self.detect_batch([image], (camera,))[0]
 
     def detect_batch(
@@ -218,8 +222,10 @@ class Detector:
     def _to_frame(self, image: Image, depths: BitDepthEstimator | None = None) -> Frame:
         if isinstance(image, Frame):
             frame = image
+        elif isinstance(image, bytes):
+            frame = decode_upright(image, partial(self._backend.decode, wait=False))
         else:
-            frame = self.decode(image) if isinstance(image, bytes) else Frame.from_array(image)
+            frame = Frame.from_array(image)
         if frame.encoding.sample_bytes == 1:
             return frame
         return (depths or BitDepthEstimator(self.settings.bit_depth)).apply(frame)

@@ -19,8 +19,11 @@ class Backend(Protocol):
     spec: ModelSpec
     max_batch: int
 
-    def decode(self, data: Any) -> Frame:
-        """Decodes a compressed image. Any number of threads may call it, at any time."""
+    def decode(self, data: Any, wait: bool = True) -> Frame:
+        """Decodes a compressed image. Any number of threads may call it, at any time.
+
+        Without `wait`, a GPU may still be decoding the frame. All that reads device frames then waits for it.
+        """
 
     def submit(self, views: Sequence[View], selection: Selection) -> Pending:
         """Starts on up to `max_batch` views, and returns the function that waits for their results.

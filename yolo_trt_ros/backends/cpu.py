@@ -28,7 +28,7 @@ class CpuBackend:
         self._input_name = model.graph.graph.input[0].name
         self._session = open_session(model.graph)
 
-    def decode(self, data: Any) -> Frame:
+    def decode(self, data: Any, wait: bool = True) -> Frame:
         return decode_image(data)
 
     def submit(self, views: Sequence[View], selection: Selection) -> Pending:

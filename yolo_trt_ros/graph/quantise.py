@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
 from yolo_trt_ros.graph.analysis import image_tensors, pixel_count, tensor_types, weight_layers
+from yolo_trt_ros.graph.editing import attributes_of
 from yolo_trt_ros.util.errors import ModelError
 
 # The first with FP8, and with float16 scales.
@@ -77,7 +78,7 @@ def convolutions(model: onnx.ModelProto) -> list[Convolution]:
     for node in weight_layers(model.graph):
         if node.op_type == "Conv" and node.input[0] in live and (kernel := weights.get(node.input[1])):
             work = math.prod(kernel) * (pixel_count(types, node.output[0]) or 1)
-            groups = next((attribute.i for attribute in node.attribute if attribute.name == "group"), 1)
+            groups = attributes_of(node).get("group", 1)
             found.append(Convolution(node.input[0], node.output[0], work, kernel[1], kernel[0], groups))
     return found
 

@@ -45,6 +45,11 @@ def expected(detector):
     return summary(results)
 
 
+def as_jpeg(picture):
+    Image.fromarray(picture[..., ::-1]).save(file := io.BytesIO(), "JPEG", quality=95)
+    return file.getvalue()
+
+
 def refilled(buffer, convert=np.asarray):
     for picture in PICTURES:
         buffer[:] = convert(picture)
@@ -102,11 +107,34 @@ def test_work_that_is_still_queued_on_a_tensor_comes_first(detector, expected, o
     assert summary(results) == expected
 
 
+def test_a_frame_alone_in_a_batch_and_in_a_stream_gives_the_same_boxes_in_any_order(detector, expected):
+    """Only the first is read where it was copied to."""
+    ways = [
+        lambda: map(detector.detect, PICTURES),
+        lambda: detector.detect_batch(PICTURES),
+        lambda: detector.detect_stream(iter(PICTURES)),
+    ]
+    for way in np.random.default_rng(0).integers(0, len(ways), 12):
+        assert summary(ways[way]()) == expected
+
+
+def test_a_jpeg_that_is_not_waited_for_is_whole_for_every_reader(detector):
+    jpegs = [as_jpeg(picture.repeat(3, axis=0).repeat(3, axis=1)) for picture in PICTURES]
+    waited = [detector.decode(jpeg) for jpeg in jpegs]
+    if not isinstance(waited[0].memory, DeviceRows):
+        pytest.skip("this GPU has no JPEG decoder")
+    expected = summary(detector.detect_batch(waited))
+    assert len({str(boxes) for boxes in expected}) == len(jpegs)
+    assert summary(map(detector.detect, jpegs)) == expected
+    assert summary(detector.detect_batch(jpegs)) == summary(detector.detect_stream(iter(jpegs))) == expected
+    for dropped, jpeg, frame in zip(np.roll(range(len(jpegs)), 1), jpegs, waited, strict=True):
+        detector.decode_as_stored(jpegs[dropped], wait=False)  # Its memory must not be lent again yet.
+        assert np.array_equal(detector.decode_as_stored(jpeg, wait=False).rows, frame.rows)
+
+
 def test_frames_outlive_their_detector_and_suit_the_cpu(model):
-    jpeg = io.BytesIO()
-    Image.fromarray(PICTURES[0][..., ::-1]).save(jpeg, "JPEG", quality=95)
     with Detector(model, backend="tensorrt") as detector:
-        frames = [detector.decode(jpeg.getvalue()), detector.pinned_array(PICTURES[0].shape)]
+        frames = [detector.decode(as_jpeg(PICTURES[0])), detector.pinned_array(PICTURES[0].shape)]
         on_gpu = detector.detect(frames[0])
     frames[1][:] = PICTURES[0]
     with Detector(model, backend="cpu") as detector:

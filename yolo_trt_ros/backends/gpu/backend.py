@@ -1,6 +1,7 @@
 """Runs an engine on the GPU, between the preprocess, decode and NMS kernels."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -39,8 +40,8 @@ class TensorRTBackend:
             raise
         self.max_batch = plan.batch_sizes[-1]
 
-    def decode(self, data: Any) -> Frame:
-        return decode_image(data, self._jpeg.decode)
+    def decode(self, data: Any, wait: bool = True) -> Frame:
+        return decode_image(data, partial(self._jpeg.decode, wait=wait))
 
     def submit(self, views: Sequence[View], selection: Selection) -> Pending:
         with self._device:

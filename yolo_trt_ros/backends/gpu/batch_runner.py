@@ -47,7 +47,7 @@ class BatchRunner:
         self._device = device
         self.stream, self._upload_stream = device.stream, device.new_stream()
 
-        copier = device.resources.enter_context(closing(RowCopier(device.upload_async)))
+        copier = device.resources.enter_context(closing(RowCopier()))
         self._buffer_sets = [BatchBuffers(device, recipe, kernels, copier) for _ in range(2)]
 
         def enqueue(batch: int, buffers: BatchBuffers) -> None:
@@ -96,6 +96,8 @@ class BatchRunner:
     def _collect_oldest(self) -> None:
         buffers = next(iter(self._busy))
         results = buffers.results
+        if buffers.filling:
+            buffers.filling.synchronize()  # The engine's own time covers the waking.
         nap = self._launched_at + self._nap - time.perf_counter()
         if len(self._busy) == 1 and nap > _SHORTEST_NAP_SECONDS:
             time.sleep(nap)

@@ -99,10 +99,25 @@ class Device(Context):
         flags = self._driver.event_flags
         return self._driver.Event(flags.DISABLE_TIMING | (flags.BLOCKING_SYNC if sleeps else 0))
 
-    def follow_default_stream(self, event: Any) -> None:
-        """Makes `stream` wait for the work on CUDA's default stream, on which others fill device frames."""
-        if self._bindings.cuStreamQuery(self._default_stream)[0]:
-            self.stream.wait_for_event(event.record())
+    def follow_default_stream(self, event: Any) -> Any:
+        """Makes `stream` wait for the work on CUDA's default stream, on which others fill device frames.
+
+        Returns `event`, recorded at the end of that work, or None if there is none.
+        """
+        if not self._bindings.cuStreamQuery(self._default_stream)[0]:
+            return None
+        self.stream.wait_for_event(event.record())
+        return event
+
+    def lead_default_stream(self, stream: Any) -> None:
+        """Makes CUDA's default stream wait for the work that is now on `stream`."""
+        api = self._bindings  # pycuda has no object for the default stream, nor a handle of its events.
+        event = check(api.cuEventCreate(api.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+        try:
+            check(api.cuEventRecord(event, stream.handle))
+            check(api.cuStreamWaitEvent(self._default_stream, event, 0))
+        finally:
+            api.cuEventDestroy(event)
 
     def load_module(self, cubin: bytes) -> Any:
         """Loads kernels until `close`: a captured graph runs them, but does not keep them loaded."""

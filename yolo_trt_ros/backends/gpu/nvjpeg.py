@@ -4,12 +4,12 @@ import ctypes
 import logging
 import threading
 from contextlib import ExitStack
-from queue import LifoQueue
+from queue import SimpleQueue
 from typing import Any
 
 from yolo_trt_ros.backends.gpu.device import Device
 from yolo_trt_ros.core.frame import ENCODINGS, Frame
-from yolo_trt_ros.util.cuda.memory import BlockPool, DeviceRows, allocate_on_device
+from yolo_trt_ros.util.cuda.memory import Block, BlockPool, DeviceRows, allocate_on_device
 
 logger = logging.getLogger(__name__)
 
@@ -29,11 +29,14 @@ class HardwareJpeg:
         self._pool = BlockPool(device, allocate_on_device)
         self._lock = threading.Lock()
         self._opened = False
-        self._idle: LifoQueue[_Decoder] | None = None
+        self._idle: SimpleQueue[_Decoder] | None = None
         self._resources = ExitStack()
 
-    def decode(self, data: Any, width: int, height: int) -> Frame | None:
-        """Decodes into device memory. None leaves the image to the CPU, which also names any fault in it."""
+    def decode(self, data: Any, width: int, height: int, wait: bool = True) -> Frame | None:
+        """Decodes into device memory. None leaves the image to the CPU, which also names any fault in it.
+
+        Without `wait`, it returns while the GPU decodes, and CUDA's default stream waits in its place.
+        """
         if width * height < _FROM_PIXELS:
             return None
         with self._lock:
@@ -48,7 +51,7 @@ class HardwareJpeg:
             step = 3 * width
             block = self._pool.take(height * step)
             with self._device:
-                if not block or not decoder.decode(bytes(data), block.address, step):
+                if not block or not decoder.decode(bytes(data), block, step, wait):
                     return None
         finally:
             idle.put(decoder)
@@ -60,12 +63,12 @@ class HardwareJpeg:
         with self._lock:
             if self._idle:
                 for _ in range(_DECODERS):
-                    self._idle.get()
+                    self._idle.get().finish()
             self._opened, self._idle = True, None
             self._resources.close()
             del self._pool
 
-    def _open(self) -> "LifoQueue[_Decoder] | None":
+    def _open(self) -> "SimpleQueue[_Decoder] | None":
         try:
             from cuda import pathfinder
 
@@ -78,7 +81,7 @@ class HardwareJpeg:
             logger.debug("This GPU has no JPEG decoder, so the CPU decodes JPEG.")
             return None
         self._resources.callback(library.nvjpegDestroy, handle)
-        idle: LifoQueue[_Decoder] = LifoQueue()
+        idle: SimpleQueue[_Decoder] = SimpleQueue()
         for _ in range(_DECODERS):
             state = ctypes.c_void_p()
             if library.nvjpegJpegStateCreate(handle, ctypes.byref(state)):
@@ -90,12 +93,14 @@ class HardwareJpeg:
 
 class _Decoder:
     def __init__(self, device: Device, library: Any, *handle_and_state: ctypes.c_void_p) -> None:
-        self._library, self._session = library, handle_and_state
+        self._device, self._library, self._session = device, library, handle_and_state
         self._stream, self._done = device.new_stream(), device.event(sleeps=True)
         self._ready = False
+        self._in_use: tuple[bytes, Block] | None = None  # Kept from reuse, even if the frame is dropped.
 
-    def decode(self, data: bytes, address: int, step: int) -> bool:
-        """Writes BGR pixels at a device address, waits, and tells whether it could."""
+    def decode(self, data: bytes, block: Block, step: int, wait: bool) -> bool:
+        """Writes BGR pixels into the block, and tells whether it can."""
+        self.finish()
         # The hardware would not notice that the end is missing.
         if not data.rstrip(b"\0").endswith(_END_OF_IMAGE):
             return False
@@ -103,7 +108,8 @@ class _Decoder:
             *self._session, 1, 1, _OUTPUT_BGRI
         ):
             return False
-        planes_and_pitches = (ctypes.c_size_t * 8)(address, 0, 0, 0, step, 0, 0, 0)
+        planes_and_pitches = (ctypes.c_size_t * 8)(block.address, 0, 0, 0, step, 0, 0, 0)
+        self._in_use = data, block
         self._ready = not self._library.nvjpegDecodeBatched(
             *self._session,
             (ctypes.c_char_p * 1)(data),
@@ -111,5 +117,15 @@ class _Decoder:
             planes_and_pitches,
             ctypes.c_void_p(self._stream.handle),
         )
-        self._done.record(self._stream).synchronize()
+        self._done.record(self._stream)
+        if wait or not self._ready:
+            self.finish()
+        else:
+            self._device.lead_default_stream(self._stream)
         return self._ready
+
+    def finish(self) -> None:
+        """Waits for the last image."""
+        if self._in_use:
+            self._done.synchronize()
+            self._in_use = None

@@ -53,9 +53,8 @@ class ResultBuffers:
 
     def grow_for_masks(self) -> bool:
         """Enlarges the buffer if the masks did not fit. The batch must then run again."""
-        if not self._with_masks or (needed := int(self._mask_ends[len(self.frame_sizes) - 1])) <= len(
-            self._bits
-        ):
+        needed = int(self._mask_ends[len(self.frame_sizes) - 1]) if self._with_masks else 0
+        if needed <= len(self._bits):
             return False
         self._allocate_bits(needed + needed // 2)
         return True

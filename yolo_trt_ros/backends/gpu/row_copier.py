@@ -1,4 +1,4 @@
-"""Copies the sampled rows of frames into pinned memory, and sends them on."""
+"""Copies the sampled rows of frames into pinned memory."""
 
 import os
 import threading
@@ -17,19 +17,15 @@ _SHARE_BYTES = 1_250_000
 _MAX_THREADS = 4
 # What the caller copies while the others wake. It should end last, or it would have to be woken in turn.
 _HEAD_START_BYTES = 500_000
-# A frame with more goes in pieces, so that one is on the bus while the next is copied.
-_PIECE_BYTES = 4_500_000
 
 _Share = tuple[Indices, NDArray[np.uint8]]
 _Jobs = SimpleQueue[tuple[Any, ...] | None]
 
 
-class Piece(NamedTuple):
-    """Rows that are uploaded at once. A share is some of them, with their place in `staged`."""
+class RowCopy(NamedTuple):
+    """The copy of one frame's rows. A share is some of them, with their place in pinned memory."""
 
     frame: int
-    staged: NDArray[np.uint8]
-    address: int
     own_share: _Share
     helpers_shares: list[_Share]
 
@@ -37,46 +33,47 @@ class Piece(NamedTuple):
 class RowCopier:
     """Copies on the caller's thread. Threads that sleep in between help where there is much to copy."""
 
-    def __init__(self, upload: Callable[[int, NDArray[np.uint8], Any], None]) -> None:
-        self._upload = upload
+    def __init__(self) -> None:
         self._most = min(_MAX_THREADS, len(os.sched_getaffinity(0)) // 2)
         # Each has a queue of its own: the threads that wait on one queue wake one after the other.
         self._helpers: list[tuple[threading.Thread, _Jobs]] = []
 
-    def divide(self, frame: int, rows: Indices, staged: NDArray[np.uint8], address: int) -> list[Piece]:
-        """Plans the way of `rows`, from the batch's frame with that index, through `staged` to `address`."""
-        pieces: list[Piece] = []
-        step, count = staged[0].nbytes, min(len(rows), -(-staged.nbytes // _PIECE_BYTES))
+    def divide(self, frame: int, rows: Indices, staged: NDArray[np.uint8]) -> RowCopy:
+        """Plans the copy of `rows`, from the batch's frame with that index, into `staged`."""
         threads = max(1, min(self._most, staged.nbytes // _SHARE_BYTES))
-        for start, end in pairwise(len(rows) * index // count for index in range(count + 1)):
-            height = (end - start - (0 if pieces else _HEAD_START_BYTES // step)) // threads
-            cuts = [start, *(end - height * later for later in reversed(range(threads)))]
-            own, *others = ((rows[top:bottom], staged[top:bottom]) for top, bottom in pairwise(cuts))
-            pieces.append(Piece(frame, staged[start:end], address + start * step, own, others))
-        return pieces
+        height = (len(rows) - _HEAD_START_BYTES // staged[0].nbytes) // threads
+        cuts = [0, *(len(rows) - height * later for later in reversed(range(threads)))]
+        own, *others = ((rows[top:bottom], staged[top:bottom]) for top, bottom in pairwise(cuts))
+        return RowCopy(frame, own, others)
 
-    def send(self, frames: Sequence[Any], pieces: Sequence[Piece], stream: Any) -> None:
-        """Copies the pieces from their frames, and queues their uploads on `stream`."""
+    def copy(
+        self,
+        frames: Sequence[Any],
+        copies: Sequence[RowCopy],
+        on_copied: Callable[[int], None] | None = None,
+    ) -> None:
+        """Copies each frame's rows, and gives its index to `on_copied` while the helpers go on."""
         try:
             pending = []
-            for frame, _, _, _, shares in pieces:
+            for frame, _, shares in copies:
                 done: SimpleQueue[None] = SimpleQueue()
                 pending.append(done)
                 while len(self._helpers) < len(shares):
                     self._start_helper()
                 for share, (_, jobs) in zip(shares, self._helpers, strict=False):
                     jobs.put((frames[frame], *share, done))
-            for (frame, staged, address, (rows, target), shares), done in zip(pieces, pending, strict=True):
+            for (frame, (rows, target), shares), done in zip(copies, pending, strict=True):
                 frames[frame].take(rows, 0, target, "clip")
                 for _ in shares:
                     done.get()
-                self._upload(address, staged, stream)
+                if on_copied:
+                    on_copied(frame)
         except BaseException:
             self.close()  # Even after Ctrl-C, no helper may write into the next frame's rows.
             raise
 
     def close(self) -> None:
-        """Ends the helpers, once they have done their jobs. `send` starts new ones."""
+        """Ends the helpers, once they have done their jobs. `copy` starts new ones."""
         helpers, self._helpers = self._helpers, []
         for _, jobs in helpers:
             jobs.put(None)

@@ -98,10 +98,10 @@ class ModelSlot:
         finally:
             self.release()
 
-    def decode(self, data: Any) -> Frame:
+    def decode(self, data: Any, wait: bool) -> Frame:
         """Decodes JPEG or PNG with the current model's backend."""
         with self.borrow() as model:
-            return model.detector.decode_as_stored(data)
+            return model.detector.decode_as_stored(data, wait=wait)
 
     @contextmanager
     def watch(self, on_replace: OnReplace) -> Iterator[None]:

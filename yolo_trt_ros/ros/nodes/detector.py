@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 from contextlib import ExitStack, closing
+from functools import partial
 from typing import Any
 
 from rclpy.clock import Clock, ClockType
@@ -164,12 +165,14 @@ class DetectorNode(GuardedLifecycleNode):
     def _make_source(self, resources: DetectorResources, topics: CameraTopics) -> FrameSource:
         settings, model = self.settings, resources.model
         gpu_id = model.current.detector.gpu_id
+        # Among several cameras, an unfinished frame would hold up the others'.
+        decode = partial(model.decode, wait=len(resources.topics) > 1)
         if not topics.address:
-            return TopicSource(self, topics, settings, model.decode, gpu_id, self._on_fault)
+            return TopicSource(self, topics, settings, decode, gpu_id, self._on_fault)
         reader = make_reader(topics.address, gpu_id, settings.queue_policy == "all")
         sink = resources.image_publishers[topics.name]
         return OwnSource(
-            self, topics, reader, model.decode, self._on_fault, frames_kept=settings.frames_kept, sink=sink
+            self, topics, reader, decode, self._on_fault, frames_kept=settings.frames_kept, sink=sink
         )
 
     def _stop_pipeline(self) -> None:

@@ -179,7 +179,9 @@ class FramePipeline:
             detector.with_masks = self._wants_masks(batch)
         try:
             frames = [
-                each.frame if isinstance(each.frame, Frame) else detector.decode_as_stored(each.frame)
+                each.frame
+                if isinstance(each.frame, Frame)
+                else detector.decode_as_stored(each.frame, wait=False)
                 for each in batch
             ]
             found = detector.detect_batch(frames, map(_CAMERA, batch))
