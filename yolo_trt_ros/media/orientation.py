@@ -31,6 +31,8 @@ def exif_orientation(exif: bytes) -> int:
 
     Pillow gives up at the first entry that it cannot follow, where OpenCV and viewers still turn the picture.
     """
+    if not exif:
+        return UPRIGHT
     exif = exif.removeprefix(_EXIF_START)
     order = "<" if exif.startswith(b"II") else ">"
     try:

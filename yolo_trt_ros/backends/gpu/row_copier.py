@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from yolo_trt_ros.plugins.pixels import Indices
 
 # One core reads cold memory at a few GB a second. A smaller share costs more CPU time than it saves latency.
-_SHARE_BYTES = 1_250_000
-_MAX_THREADS = 4
+_SHARE_BYTES = 1_350_000
+_MAX_THREADS = 6
 # What the caller copies while the others wake. It should end last, or it would have to be woken in turn.
 _HEAD_START_BYTES = 500_000
 
@@ -40,7 +40,7 @@ class RowCopier:
 
     def divide(self, frame: int, rows: Indices, staged: NDArray[np.uint8]) -> RowCopy:
         """Plans the copy of `rows`, from the batch's frame with that index, into `staged`."""
-        threads = max(1, min(self._most, staged.nbytes // _SHARE_BYTES))
+        threads = max(1, min(self._most, 1 + (staged.nbytes - _HEAD_START_BYTES) // _SHARE_BYTES))
         height = (len(rows) - _HEAD_START_BYTES // staged[0].nbytes) // threads
         cuts = [0, *(len(rows) - height * later for later in reversed(range(threads)))]
         own, *others = ((rows[top:bottom], staged[top:bottom]) for top, bottom in pairwise(cuts))

@@ -5,7 +5,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -136,7 +136,7 @@ class BlockPool:
                 self._room -= capacity
             else:
                 return None
-        loan = replace(block, size=size)
+        loan = type(block)(block.address, size)
         weakref.finalize(loan, self._idle.append, block).atexit = False
         return loan
 
