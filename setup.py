@@ -12,7 +12,7 @@ EVALUATE = [
     "faster-coco-eval>=1.6",
     "jinja2>=3",
     "lz4>=4",
-    "rosbags>=0.11.11,<0.12",  # media/bags/indexed.py puts limits in its tables of decompressors.
+    "rosbags>=0.11.11,<0.12",  # We put limits in its decompressors, and a level in its compressor.
     "shapely>=2.1",
 ]
 CLUSTER = ["distributed>=2024.1"]

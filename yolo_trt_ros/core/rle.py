@@ -1,11 +1,12 @@
-"""COCO's run-length encoding, to and from a part of a frame. The whole frame is never made.
+"""COCO's run-length encoding, to and from a part of a frame, and to an image of mask numbers.
 
 The counts are the lengths of alternating runs of 0 and 1, column by column. As text, each count after the
 third is its difference from the count two before, in signed groups of five bits, the lowest first.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +15,7 @@ _FIRST_CHARACTER, _MORE, _SIGN, _DIGIT = 48, 32, 16, 31
 # A count needs one more group for each of these that it reaches.
 _GROUP_LIMITS = _SIGN << 5 * np.arange(7)
 # Setting pixels one by one takes this many times as long for each as setting whole columns.
-_SCATTER_COST = 16
+_SCATTER_COST = 6
 
 
 def encode(
@@ -81,35 +82,62 @@ def decode(
     return columns[:, rows[0] : rows[-1] + 1].T.copy(), (left, int(rows[0]))
 
 
-def paint(text: NDArray[np.uint8], ends: NDArray[np.int64], out: NDArray[np.uint16]) -> None:
-    """Paints the n-th of a frame's masks, as `encode` gives them, as n on zeros. The earlier one shows.
+class LabelRuns(NamedTuple):
+    """The runs of a frame in which a mask shows, in order, each with that mask's number from 1."""
 
-    Overlaps are settled run by run, so each pixel is written once however many masks lie on it.
+    starts: NDArray[np.int64]
+    lengths: NDArray[np.int64]
+    numbers: NDArray[np.uint16]
+
+    def paint(self, out: NDArray[np.uint16]) -> None:
+        """Paints the numbers on zeros."""
+        starts, lengths, numbers = self
+        out.fill(0)
+        if not len(starts):
+            return
+        height, width = out.shape
+        (x, y), ends = np.divmod(starts, height), np.cumsum(lengths)
+        left, right = x[0], -(-(starts[-1] + lengths[-1]) // height)
+        if ends[-1] * _SCATTER_COST < (right - left) * height and (y + lengths).max() <= height:
+            places = ((y - ends + lengths) * width + x).repeat(lengths)
+            places += np.arange(0, ends[-1] * width, width)
+            out.put(places, numbers.repeat(lengths))
+            return
+        cuts = np.column_stack([starts, starts + lengths]).ravel()
+        values = np.zeros(len(cuts) + 1, np.uint16)
+        values[1::2] = numbers
+        spans = np.diff(cuts, prepend=left * height, append=right * height)
+        out[:, left:right] = values.repeat(spans).reshape(-1, height).T
+
+
+def label_runs(
+    text: NDArray[np.uint8], ends: NDArray[np.int64], counts: NDArray[np.int64], pixels: NDArray[np.int64]
+) -> list[LabelRuns]:
+    """Settles which mask shows where, in frames of so many masks and pixels. The earlier one shows.
+
+    The masks are as `encode` gives them. It goes run by run, so each pixel is later written once however
+    many masks lie on it, and it takes many frames at once, since it has a fixed cost.
     """
-    out.fill(0)
-    if not len(ends):
-        return
-    lengths, sizes = _from_texts(text, ends)
+    lengths, sizes = _from_texts(text, ends) if len(ends) else (ends, ends)
     runs = np.flatnonzero(_count_within(sizes) & 1)
-    owners, stops = np.arange(len(ends)).repeat(sizes)[runs], np.cumsum(lengths)[runs]
-    stops -= owners * out.size
+    owners = np.arange(len(ends)).repeat(sizes)[runs]
+    # The frames are laid end to end, and each mask is moved onto its own.
+    frame_starts, own_pixels = np.append(0, np.cumsum(pixels)), pixels.repeat(counts)
+    shifts = frame_starts[:-1].repeat(counts) - (np.cumsum(own_pixels) - own_pixels)
+    stops = np.cumsum(lengths)[runs] + shifts[owners]
     # Between two neighbouring cuts, no mask goes on or off.
     cuts, places = np.unique(np.concatenate([stops - lengths[runs], stops]), return_inverse=True)
     firsts, spans = places[: len(runs)], places[len(runs) :] - places[: len(runs)]
     earliest = np.full(len(cuts), len(ends))
     np.minimum.at(earliest, firsts.repeat(spans) + _count_within(spans), owners.repeat(spans))
-    if not len(cuts):
-        return
-    numbers = np.where(earliest < len(ends), earliest + 1, 0).astype(np.uint16)
-    height, shown = len(out), np.flatnonzero(numbers)
+    shown = np.flatnonzero(earliest < len(ends))
     starts, lengths = cuts[shown], cuts[shown + 1] - cuts[shown]
-    left, right = cuts[0] // height, -(-cuts[-1] // height)
-    if lengths.sum() * _SCATTER_COST < (right - left) * height:
-        x, y = np.divmod(starts.repeat(lengths) + _count_within(lengths), height)
-        out[y, x] = numbers[shown].repeat(lengths)
-    else:
-        spans = np.diff(cuts, prepend=left * height, append=right * height)
-        out[:, left:right] = np.insert(numbers, 0, 0).repeat(spans).reshape(-1, height).T
+    numbers = (_count_within(counts) + 1).astype(np.uint16)[earliest[shown]]
+    bounds = pairwise(np.searchsorted(starts, frame_starts).tolist())
+    return [
+        LabelRuns(starts[first:last] - offset, lengths[first:last], numbers[first:last])
+        for (first, last), offset in zip(bounds, frame_starts.tolist(), strict=False)
+    ]
 
 
 def _from_texts(

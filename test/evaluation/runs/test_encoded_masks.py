@@ -24,14 +24,20 @@ def test_frames_of_any_size_are_encoded_as_pycocotools_does():
 
 
 def test_they_are_painted_as_the_node_paints_them():
-    random = np.random.default_rng(0)
-    for _ in range(150):
-        count, height, width = random.integers((0, 1, 1), (6, 40, 40))
+    random, encoder, frames, expected, done = np.random.default_rng(0), MaskEncoder(), [], [], 0
+    for number in range(700):  # The last are so small that many are settled at once.
+        count, height, width = random.integers((0, 1, 1), (6, 40, 40) if number < 300 else (3, 3, 3))
         dense = random.random((count, height, width)) < random.choice([0, 0.01, 0.5, 0.99, 1], (count, 1, 1))
-        (encoder := MaskEncoder()).add(masks := Masks.from_dense(dense))
+        encoder.add(masks := Masks.from_dense(dense))
         rows = np.flatnonzero(random.random(count) < 0.8)
-        encoder.finish().paint(rows, out := np.ones((height, width), np.uint16))
-        np.testing.assert_array_equal(out, masks[rows].label_image())
+        frames.append((done + rows, height * width))
+        expected.append(masks[rows].label_image())
+        done += count
+    encoded = encoder.finish()
+    alone = (runs for frame in frames[:150] for runs in encoded.label_runs([frame]))
+    for runs, image in zip([*encoded.label_runs(frames), *alone], expected + expected[:150], strict=True):
+        runs.paint(out := np.ones_like(image))
+        np.testing.assert_array_equal(out, image)
 
 
 def test_their_size_follows_the_outlines_and_not_the_frame():

@@ -1,6 +1,6 @@
 """Keeps a run's masks as COCO's RLE, so that their size follows their outlines and not their frames."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,8 @@ from yolo_trt_ros.core.masks import Masks, encode_masks
 
 # Encoding has a fixed cost, so masks wait until there are this many, or this many bytes of them.
 _WAITING_MASKS, _WAITING_BYTES = 128, 1 << 20
+# So has painting, but its arrays should stay in the caches.
+_TEXT_AT_ONCE, _FRAMES_AT_ONCE = 1 << 14, 256
 
 
 @dataclass(eq=False)
@@ -25,11 +27,26 @@ class EncodedMasks:
         """Returns the masks of some boxes of one frame, as COCO writes them."""
         return [rle.record(self.text[self.bounds[row] : self.bounds[row + 1]], size_wh) for row in rows]
 
-    def paint(self, rows: NDArray[np.intp], out: NDArray[np.uint16]) -> None:
-        """Paints the masks of some boxes of one frame, as `Masks.label_image` does."""
+    def label_runs(self, frames: Iterable[tuple[NDArray[np.intp], int]]) -> Iterator[rle.LabelRuns]:
+        """Yields what `Masks.label_image` would paint, for each frame's rows and number of pixels."""
+        waiting: list[tuple[NDArray[np.intp], int]] = []
+        size = 0
+        for frame in frames:
+            waiting.append(frame)
+            size += (self.bounds[frame[0] + 1] - self.bounds[frame[0]]).sum()
+            if size >= _TEXT_AT_ONCE or len(waiting) >= _FRAMES_AT_ONCE:
+                yield from self._label_runs(waiting)
+                waiting, size = [], 0
+        if waiting:
+            yield from self._label_runs(waiting)
+
+    def _label_runs(self, frames: Sequence[tuple[NDArray[np.intp], int]]) -> list[rle.LabelRuns]:
+        rows_by_frame, pixels = zip(*frames, strict=True)
+        rows, counts = np.concatenate(rows_by_frame), np.array([len(rows) for rows in rows_by_frame])
         starts, stops = self.bounds[rows], self.bounds[rows + 1]
         texts = [self.text[start:stop] for start, stop in zip(starts.tolist(), stops.tolist(), strict=True)]
-        rle.paint(np.concatenate([self.text[:0], *texts]), np.cumsum(stops - starts), out)
+        text = np.concatenate([self.text[:0], *texts])
+        return rle.label_runs(text, np.cumsum(stops - starts), counts, np.array(pixels))
 
 
 class MaskEncoder:
