@@ -34,6 +34,7 @@ from yolo_trt_ros.media.drawing import to_picture
 from yolo_trt_ros.media.sources import Sample, Source
 from yolo_trt_ros.media.sources.image_files import ImageFileSource
 from yolo_trt_ros.media.sources.parallel_decoding import decode_again
+from yolo_trt_ros.media.sources.source import FrameKey
 from yolo_trt_ros.util.errors import SettingError, UserError
 from yolo_trt_ros.util.progress import Progress, ignore_progress
 
@@ -209,10 +210,11 @@ def _write(
 
 def _read_again(source: Source, picked: Sequence[_Picked]) -> Iterator[tuple[_Picked, Sample, Frame]]:
     headers = (one.run.header(one.position) for one in picked)
-    waiting = {(header.name, header.log_time_ns): one for header, one in zip(headers, picked, strict=True)}
+    # No frame that shares its name was picked.
+    waiting = {FrameKey(at.name, at.log_time_ns, 0): one for at, one in zip(headers, picked, strict=True)}
     yield from decode_again(source, waiting)
     if waiting:
         raise UserError(
-            f"{source.path} no longer gives frame {next(iter(waiting))[0]}. Export again once it has "
+            f"{source.path} no longer gives frame {next(iter(waiting)).name}. Export again once it has "
             "stopped changing."
         )

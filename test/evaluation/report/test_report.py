@@ -11,10 +11,22 @@ import pytest
 import shapely
 import yaml
 from PIL import Image
-from support.evaluation import coco_document, make_scenes, picture, true_boxes, write_folder, write_json
+from support.evaluation import (
+    CAMERA,
+    coco_document,
+    image_bytes,
+    make_scenes,
+    picture,
+    png,
+    stamp,
+    true_boxes,
+    write_folder,
+    write_json,
+)
 from support.task_models import keypoints_of, write_task_model
 
 from yolo_trt_ros.detector import Detector
+from yolo_trt_ros.evaluation.exports.bag import bag_writer
 from yolo_trt_ros.evaluation.report.captions import place_captions
 from yolo_trt_ros.evaluation.report.gallery import COLOURS
 
@@ -86,3 +98,21 @@ def test_masks_skeletons_and_turned_boxes_are_drawn(tmp_path, run, task, labelle
     else:
         tinted = np.average([COLOURS[kind], (230, 0, 0)], axis=0, weights=(110, 145))
         assert image.getpixel((96, 160)) == pytest.approx(tinted, abs=8)
+
+
+def test_frames_of_one_stamp_and_log_time_each_show_their_own_pixels(tmp_path, run):
+    """A bag that is recorded on a simulation's coarse clock has such frames."""
+    contents = [png(picture({(row, 1): ("red", 0.3)})) for row in range(4)]
+    contents.insert(1, b"no picture")
+    with bag_writer(tmp_path / "bag") as write:
+        for content in contents:
+            kind, data = image_bytes(content, stamp(0))
+            write(CAMERA, kind, stamp(0), data)
+    run(tmp_path / "bag", output=tmp_path / "out")
+    page = (tmp_path / "out/report.html").read_text()
+    shown = re.findall(r'base64,([^"]*)"/>\s*<polygon class="hit" points="(.*?)"', page)
+    assert len(shown) == 4
+    for jpeg, points in shown:
+        centre = np.array(re.split("[ ,]", points), float).reshape(4, 2).mean(axis=0)
+        pixel = Image.open(io.BytesIO(base64.b64decode(jpeg))).getpixel(tuple(centre.astype(int).tolist()))
+        assert pixel == pytest.approx((76, 0, 0), abs=8)

@@ -190,10 +190,7 @@ def _most_doubtful(runs: Sequence[Run], threshold: float) -> list[GalleryFrame]:
 
 
 def _add_pixels(source: Source, pictures: Sequence[GalleryFrame]) -> None:
-    headers = [picture.run.header(picture.position) for picture in pictures]
-    waiting = {
-        (header.name, header.log_time_ns): picture for header, picture in zip(headers, pictures, strict=True)
-    }
+    waiting = {picture.run.key(picture.position): picture for picture in pictures}
     depths = BitDepthEstimator(pictures[0].run.info.settings.get("bit_depth"))
     with ThreadPoolExecutor(_DRAWING_THREADS, "gallery") as pool:
         drawn = [

@@ -16,7 +16,7 @@ from yolo_trt_ros.core.detections import Detections
 from yolo_trt_ros.core.head import Task
 from yolo_trt_ros.core.masks import Masks
 from yolo_trt_ros.evaluation.runs.encoded_masks import EncodedMasks, MaskEncoder
-from yolo_trt_ros.media.sources.source import SampleHeader
+from yolo_trt_ros.media.sources.source import FrameKey, SampleHeader
 from yolo_trt_ros.util.errors import UserError
 from yolo_trt_ros.util.files import atomic_write
 
@@ -97,6 +97,12 @@ class Run:
     def header(self, position: int) -> SampleHeader:
         stamp, log_time = self.frames[position].item()[:2]
         return SampleHeader(self.info.names[position], stamp, log_time, self.info.frame_ids[position])
+
+    def key(self, position: int) -> FrameKey:
+        header, earlier = self.header(position), self.frames[:position]
+        at_once = np.flatnonzero((earlier["log_time"] == header.log_time_ns) & (earlier["width"] > 0))
+        repeat = sum(self.info.names[at] == header.name for at in at_once.tolist())
+        return FrameKey(header.name, header.log_time_ns, repeat)
 
     def size(self, position: int) -> tuple[int, int]:
         return int(self.frames["width"][position]), int(self.frames["height"][position])

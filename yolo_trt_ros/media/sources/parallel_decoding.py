@@ -1,7 +1,7 @@
 """Decodes samples on several threads, in order and in bounded memory."""
 
 import os
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
@@ -9,7 +9,7 @@ from itertools import islice
 from typing import TypeVar
 
 from yolo_trt_ros.core.frame import Frame
-from yolo_trt_ros.media.sources.source import Sample, Source
+from yolo_trt_ros.media.sources.source import FrameKey, Sample, Source
 from yolo_trt_ros.util.errors import FrameError
 
 Decoded = tuple[Sample, Frame | FrameError]
@@ -42,19 +42,21 @@ def decode_in_order(samples: Iterable[Sample]) -> Generator[Decoded, None, None]
             yield from decoded
 
 
-def decode_again(
-    source: Source, waiting: dict[tuple[str, int], _Item]
-) -> Iterator[tuple[_Item, Sample, Frame]]:
-    """Moves items out of `waiting`, each with the sample and frame of its name and log time.
+def decode_again(source: Source, waiting: dict[FrameKey, _Item]) -> Iterator[tuple[_Item, Sample, Frame]]:
+    """Moves items out of `waiting`, each with its sample and frame.
 
     Those whose frame the source no longer gives stay there.
     """
     if not waiting:
         return
-    with closing(decode_in_order(source.samples_at({time for _, time in waiting}))) as decoded:
+    seen: Counter[tuple[str, int]] = Counter()
+    with closing(decode_in_order(source.samples_at({key.log_time_ns for key in waiting}))) as decoded:
         for sample, frame in decoded:
-            if isinstance(frame, Frame) and (key := (sample.name, sample.log_time_ns)) in waiting:
-                yield waiting.pop(key), sample, frame
+            if isinstance(frame, Frame):
+                key = FrameKey(sample.name, sample.log_time_ns, seen[sample.name, sample.log_time_ns])
+                seen[sample.name, sample.log_time_ns] += 1
+                if key in waiting:
+                    yield waiting.pop(key), sample, frame
 
 
 def usable_cores() -> int:

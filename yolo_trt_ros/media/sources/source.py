@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
+from typing import NamedTuple
 
 from yolo_trt_ros.core.frame import Frame
 from yolo_trt_ros.media.stamps import NANOSECONDS
@@ -23,6 +24,14 @@ class SampleHeader:
     stamp_ns: int
     log_time_ns: int
     frame_id: str
+
+
+class FrameKey(NamedTuple):
+    """Finds a frame in its source again. `repeat` counts the readable ones before it that share the rest."""
+
+    name: str
+    log_time_ns: int
+    repeat: int
 
 
 @dataclass(slots=True)
