@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 import onnx
 import pytest
+from onnxruntime.transformers.float16 import convert_float_to_float16
 from pycocotools import mask as coco
 from support.data import as_records, assert_same_boxes, data_path, iou, model_path
 from support.rounding import with_noisy_weights
@@ -31,6 +32,9 @@ CONFIDENCE, SCORE_TOLERANCE = 0.25, 0.02
 # The harbour has a square box, whose angle the network hardly decides. A test below shows that FP16 cannot
 # hold its corners; in Ultralytics' own FP16 engine they move by 6 pixels.
 SQUARE_CENTRE, SQUARE_PIXELS = (649.5, 459.4), 12
+# FP16 cannot hold three of its scores either: in Ultralytics' own engine they move by up to 0.12. A test
+# below holds ours to that engine's error.
+UNSTEADY_CENTRES, UNSTEADY_SCORE = [(1008.3, 311.9), (864.8, 552.3), (834.7, 276.7)], 0.15
 
 
 @pytest.fixture(scope="module")
@@ -63,6 +67,16 @@ def is_the_square(record):
     return record["label"] == "harbor" and np.allclose(record["xywhr"][:2], SQUARE_CENTRE, atol=1)
 
 
+def is_unsteady(record):
+    return np.abs(np.subtract(UNSTEADY_CENTRES, record["xywhr"][:2])).max(axis=1).min() < 1
+
+
+def write_ultralytics_engine(export, path):
+    metadata = json.dumps({entry.key: entry.value for entry in export.metadata_props}).encode()
+    path.write_bytes(len(metadata).to_bytes(4, "little") + metadata + bytes(build_plan(export)))
+    return path
+
+
 def mask_iou(found, index, record):
     return coco.iou([found.masks.rle(index)], [record["mask"]], [0])[0, 0]
 
@@ -70,12 +84,12 @@ def mask_iou(found, index, record):
 def assert_as_expected(found, labels, expected, pixels):
     sure = [record for record in expected if record["score"] > CONFIDENCE + SCORE_TOLERANCE]
     if found.xywhr is not None:
-        # Of the harbour's 134 scores, rounding each layer to FP16 on the CPU moves one by 0.02 to 0.04.
-        matched, tolerance = set(), SCORE_TOLERANCE if pixels == 1 else 0.05
+        matched = set()
         for record in expected:
             gaps = corner_gaps(found.corners, record) + 1e3 * (found.class_indices != record["class_index"])
             at = gaps.argmin()
             bound = SQUARE_PIXELS if pixels > 1 and is_the_square(record) else pixels
+            tolerance = SCORE_TOLERANCE if pixels == 1 else UNSTEADY_SCORE if is_unsteady(record) else 0.05
             if gaps[at] <= bound and abs(found.scores[at] - record["score"]) <= tolerance:
                 matched.add(at)
             else:
@@ -195,10 +209,34 @@ def test_verify_passes_a_real_engine(name, folder, capsys):
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", [SEGMENT, "yolo26n-pose"])
 def test_an_engine_in_ultralytics_file_gives_the_expected_results(name, folder):
-    export = onnx.load(model_path(name, folder))
-    metadata = json.dumps({entry.key: entry.value for entry in export.metadata_props}).encode()
-    path = folder / f"{name}.engine"
-    path.write_bytes(len(metadata).to_bytes(4, "little") + metadata + bytes(build_plan(export)))
+    path = write_ultralytics_engine(onnx.load(model_path(name, folder)), folder / f"{name}.engine")
     with Detector(path, backend="tensorrt") as detector:
         found = detector.detect(read_image(picture_path("bus")))
         assert_as_expected(found, detector.labels, expected_of(name)["bus"], 2)
+
+
+@pytest.mark.gpu
+def test_fp16_moves_the_harbours_scores_no_more_than_in_the_stock_engine_of_the_export(folder):
+    """One picture gives one draw of the rounding, so this takes copies that differ in a few lowest bits."""
+    random, pictures = np.random.default_rng(0), [cv2.imread(str(picture_path(HARBOUR))) for _ in range(24)]
+    for picture in pictures:
+        picture.ravel()[random.integers(0, picture.size, 3000)] ^= 1
+    records = [one for one in expected_of(ORIENTED)[HARBOUR] if one["score"] > CONFIDENCE + SCORE_TOLERANCE]
+
+    def scores(model, backend):
+        with Detector(model, backend=backend, confidence_threshold=0.1) as detector:
+            return np.array(
+                [
+                    [found.scores[corner_gaps(found.corners, record).argmin()] for record in records]
+                    for found in detector.detect_batch(pictures)
+                ]
+            )
+
+    source = model_path(ORIENTED, folder)
+    export = convert_float_to_float16(onnx.load(source), op_block_list=[])
+    reference = scores(source, "cpu")
+    ours, stock = (
+        np.sqrt(np.mean((scores(model, "tensorrt") - reference) ** 2))
+        for model in (source, write_ultralytics_engine(export, folder / "stock.engine"))
+    )
+    assert ours < min(1.25 * stock, 0.01), (ours, stock)
