@@ -69,6 +69,8 @@ struct Contender {
 
 // The same for an oriented box, whose overlap is ProbIoU: 1 less the Hellinger distance of two normal distributions.
 struct OrientedContender : Contender {
+  float reach;  // No pair whose centres alone make this Bhattacharyya distance overlaps by `threshold`.
+
   __device__ void turn(const HeadTables& head, int image) {
     const OrientedBox turned(head, image, box.origin, box.xyxy);
     const float along = square(turned.width) / 12, across = square(turned.height) / 12;
@@ -77,18 +79,21 @@ struct OrientedContender : Contender {
                                          along * sin * sin + across * cos * cos);
     box.covariance = (along - across) * cos * sin;
     alive = isfinite(turned.angle);
+    // With room for rounding. Past a distance of 18, ProbIoU rounds to 0.
+    reach = fminf(0.25f - 1.25f * logf(1 - square(1 - threshold)), 18.f);
   }
 
   __device__ __forceinline__ void meet(const Box* kept, int count, const NmsJob&, const Selection& selection) {
-    if (threshold >= 1) return;
+    if (!alive || threshold >= 1) return;
     const float4 mine = box.mean_and_variances;
-    for (int i = 0; i < count && alive; i++) {
+#pragma unroll 4
+    for (int i = 0; i < count; i++) {
       const float4 other = kept[i].mean_and_variances;
       const float dx = other.x - mine.x, dy = other.y - mine.y;
       const float a = other.z + mine.z, b = other.w + mine.w, c = kept[i].covariance + box.covariance;
       const float joint = a * b - c * c, apart = a * dy * dy + b * dx * dx - 2 * c * dx * dy;
-      // Past a distance of 18, ProbIoU rounds to 0.
-      if ((kept[i].class_index != box.class_index && !selection.agnostic) || apart > 18 * 4 * joint) continue;
+      const bool rival = (kept[i].class_index == box.class_index) | selection.agnostic;
+      if (!alive | !rival | (apart > reach * 4 * joint)) continue;
       const float own = sqrtf(fmaxf(other.z * other.w - square(kept[i].covariance), 0.f) *
                               fmaxf(mine.z * mine.w - square(box.covariance), 0.f));
       const float distance = apart / (4 * joint) + logf(joint / (4 * own)) / 2;

@@ -18,7 +18,7 @@ from yolo_trt_ros.core.selection import Selection
 
 # Waking from sleep costs a tenth of a millisecond. Past this time, a free core is worth more.
 _LONGEST_SPIN_SECONDS = 0.002
-_AWAKE_BY_SHARE = 0.75
+_AWAKE_BY_SHARE = 0.85
 _SHORTEST_NAP_SECONDS, _TRIAL_NAPS = 0.00005, 5
 
 
