@@ -13,6 +13,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from functools import cached_property, partial
+from itertools import cycle
 from pathlib import Path
 
 import cv2
@@ -40,7 +41,7 @@ OTHER_SIZES = (
     (2448, 2048),
     (3840, 2160),
 )
-CAMERA_PERIOD, ROUNDS = 1 / 30, 2
+CAMERA_PERIOD, TURN_SECONDS = 1 / 30, 0.5
 
 
 def row(work, **figures):
@@ -87,8 +88,14 @@ class Cases:
 
         They take turns, so that the host's drift hits all.
         """
-        share = self.seconds / ROUNDS / (1 if period else 3)
-        rounds = [[time_calls(*contender, share, period) for contender in contenders] for _ in range(ROUNDS)]
+        count = max(2, round(self.seconds / TURN_SECONDS))
+        share = self.seconds / count / (1 if period else 3)
+        # Each goes on where the last stopped, or it would find its frames in the caches.
+        queues = {id(inputs): cycle(inputs) for _, inputs in contenders}
+        rounds = [
+            [time_calls(work, queues[id(inputs)], share, period) for work, inputs in contenders]
+            for _ in range(count)
+        ]
         return [
             (np.median(np.concatenate(times)), np.mean(cpu))
             for times, cpu in (zip(*own, strict=True) for own in zip(*rounds, strict=True))

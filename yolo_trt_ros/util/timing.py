@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import cycle, islice
 from typing import Any, NamedTuple, TypeVar
 
@@ -28,7 +28,7 @@ class Timing(NamedTuple):
     cpu_milliseconds: float
 
 
-def time_calls(work: Callable[[T], object], inputs: Sequence[T], seconds: float, period: float = 0) -> Timing:
+def time_calls(work: Callable[[T], object], inputs: Iterable[T], seconds: float, period: float = 0) -> Timing:
     """Times calls after a warm-up: one each `period` seconds, as a camera's frames come, or back to back."""
     turns = cycle(inputs)
     for duration in (_WARM_UP_SHARE * seconds, seconds):
