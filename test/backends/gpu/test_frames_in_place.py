@@ -1,11 +1,13 @@
 """Frames in pinned and device memory give the boxes of the same pictures as plain arrays."""
 
 import io
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from PIL import Image
 from support.colour_model import paint, write_colour_model
+from support.data import data_path
 
 from yolo_trt_ros import Detector, Frame
 from yolo_trt_ros.util.cuda.driver import Context
@@ -130,6 +132,21 @@ def test_a_jpeg_that_is_not_waited_for_is_whole_for_every_reader(detector):
     for dropped, jpeg, frame in zip(np.roll(range(len(jpegs)), 1), jpegs, waited, strict=True):
         detector.decode_as_stored(jpegs[dropped], wait=False)  # Its memory must not be lent again yet.
         assert np.array_equal(detector.decode_as_stored(jpeg, wait=False).rows, frame.rows)
+
+
+def test_jpegs_may_flow_while_another_detector_captures_its_graphs(detector, caplog):
+    """A JPEG is ordered through CUDA's default stream, whose use would spoil a blocking stream's capture."""
+    jpegs, other = [as_jpeg(picture) for picture in PICTURES], data_path("onnx/yolov8n.onnx")
+    caplog.set_level("INFO", "yolo_trt_ros")
+    expected, rounds = summary(map(detector.detect, jpegs)), 0
+    with ThreadPoolExecutor(1) as pool:
+        opening = pool.submit(Detector, other, backend="tensorrt", max_batch=2)
+        while not opening.done():
+            assert summary(map(detector.detect, jpegs)) == expected
+            rounds += 1
+    with opening.result() as opened:
+        assert rounds and len(opened.detect(data_path("images/zidane.jpg").read_bytes())) >= 2
+    assert "cannot be captured" not in caplog.text
 
 
 def test_frames_outlive_their_detector_and_suit_the_cpu(model):

@@ -29,7 +29,7 @@ def test_any_number_of_threads_has_a_frames_rows_whole_when_it_is_handed_on(core
         frames, wanted, staged, copies = batch(copier, np.random.default_rng(cores))
         copier.copy(frames, copies, lambda frame: handed_on.append(staged[frame].copy()))
         np.testing.assert_equal(handed_on, wanted)
-        assert len(set(threading.enumerate()) - threads) == {1: 0, 4: 1, 16: 5}[cores]
+        assert len(set(threading.enumerate()) - threads) == {1: 0, 4: 1, 16: 3}[cores]
     assert set(threading.enumerate()) <= threads
 
 

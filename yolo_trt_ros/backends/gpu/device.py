@@ -34,7 +34,7 @@ class Device(Context):
         super().__init__(gpu_id)
         self.gpu = describe_gpu(gpu_id)
         self.upload_async = self._driver.memcpy_htod_async
-        self._default_stream = self._bindings.CUstream(0)
+        self._default_stream = self._bindings.CUstream(self._bindings.CU_STREAM_LEGACY)
         self.resources = ExitStack()
         self._allocations: dict[int, Any] = {}
         self._streams: list[Any] = []

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from yolo_trt_ros.plugins.pixels import Indices
 
-# One core reads cold memory at a few GB a second. A smaller share costs more CPU time than it saves latency.
-_SHARE_BYTES = 1_350_000
+# A further thread costs 0.1 ms of CPU time, so it must take at least this much off each one's share.
+_LEAST_RELIEF_BYTES = 400_000
 _MAX_THREADS = 6
 # What the caller copies while the others wake. It should end last, or it would have to be woken in turn.
 _HEAD_START_BYTES = 500_000
@@ -40,7 +40,9 @@ class RowCopier:
 
     def divide(self, frame: int, rows: Indices, staged: NDArray[np.uint8]) -> RowCopy:
         """Plans the copy of `rows`, from the batch's frame with that index, into `staged`."""
-        threads = max(1, min(self._most, 1 + (staged.nbytes - _HEAD_START_BYTES) // _SHARE_BYTES))
+        threads, shared = 1, staged.nbytes - _HEAD_START_BYTES
+        while threads < self._most and shared / threads - shared / (threads + 1) >= _LEAST_RELIEF_BYTES:
+            threads += 1
         height = (len(rows) - _HEAD_START_BYTES // staged[0].nbytes) // threads
         cuts = [0, *(len(rows) - height * later for later in reversed(range(threads)))]
         own, *others = ((rows[top:bottom], staged[top:bottom]) for top, bottom in pairwise(cuts))
