@@ -30,6 +30,7 @@ class LoadedPlan:
         trt = load_tensorrt()
         self._stream: int = device.stream.handle
         self._contexts: dict[int, Any] = {}
+        self._aux_streams: list[Any] = []
         self._compiled: _CompiledKernels | None = None
         self._engine = self._runtime = None
         device.resources.callback(self._close)
@@ -51,6 +52,8 @@ class LoadedPlan:
             _CompiledKernels(trt, device, engine, loaded, strategy, cache) if is_rtx(trt) else None
         )
         scratch = device.zeros((loaded.device_memory_size_v2,), np.uint8)
+        # TensorRT's own are blocking: while it captures them, other threads cannot use the default stream.
+        self._aux_streams += (device.new_stream() for _ in range(loaded.num_aux_streams))
         for batch in self.batch_sizes:
             with collected_errors() as errors:
                 context = loaded.create_execution_context(
@@ -67,6 +70,8 @@ class LoadedPlan:
                         f"({errors}). Check that this release supports the GPU, and that it has memory free."
                     )
             context.set_device_memory(scratch.address, loaded.device_memory_size_v2)
+            if self._aux_streams:
+                context.set_aux_streams([stream.handle for stream in self._aux_streams])
             self._contexts[batch] = context
 
         self.outputs = {name: device.zeros(_shape(context, name), _dtype(loaded, name)) for name in names}
@@ -88,6 +93,7 @@ class LoadedPlan:
     def _close(self) -> None:
         # TensorRT's objects have no close, and must go in this order.
         self._contexts.clear()
+        self._aux_streams.clear()
         self._compiled = None
         self._engine = None
         self._runtime = None
