@@ -3,13 +3,14 @@
 import ctypes
 import logging
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from queue import SimpleQueue
 from typing import Any
 
 from yolo_trt_ros.backends.gpu.device import Device
 from yolo_trt_ros.core.frame import ENCODINGS, Frame
 from yolo_trt_ros.util.cuda.memory import Block, BlockPool, DeviceRows, allocate_on_device
+from yolo_trt_ros.util.errors import GpuError
 
 logger = logging.getLogger(__name__)
 
@@ -63,7 +64,8 @@ class HardwareJpeg:
         with self._lock:
             if self._idle:
                 for _ in range(_DECODERS):
-                    self._idle.get().finish()
+                    with suppress(GpuError), self._device:  # After a fault, no work is left.
+                        self._idle.get().finish()
             self._opened, self._idle = True, None
             self._resources.close()
             del self._pool
