@@ -80,11 +80,9 @@ def run_detect(bag, options):
 @cache
 def loaded_peer(model, on_gpu):
     import numpy as np
-    import onnx
-    from peer import load_ultralytics
+    from peer import load_ultralytics, task_of
 
-    metadata = {item.key: item.value for item in onnx.load(model).metadata_props}
-    peer = load_ultralytics(model, on_gpu, metadata.get("task", "detect"))
+    peer = load_ultralytics(model, on_gpu, task_of(model))
     peer.predict(np.zeros((576, 768, 3), np.uint8), verbose=False)
     return peer
 

@@ -17,7 +17,7 @@ from contextlib import closing
 
 import node_rig as rig
 import numpy as np
-import onnx
+from peer import task_of
 
 # isort: split
 from rclpy.qos import DurabilityPolicy, QoSProfile
@@ -32,7 +32,7 @@ def plain_node(arguments):
         subprocess.run(
             [sys.executable, "-c", build, rig.HERE, arguments.model], stdout=sys.stderr, check=True
         )
-    task = {each.key: each.value for each in onnx.load(arguments.model).metadata_props}.get("task", "detect")
+    task = task_of(arguments.model)
     return rig.child(rig.HERE / "node_neighbours.py", "plain", arguments.model, arguments.backend, task)
 
 

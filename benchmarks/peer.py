@@ -28,11 +28,17 @@ def stock_engine(onnx_path):
         from onnxruntime.transformers.float16 import convert_float_to_float16
 
         model = onnx.load_from_string(source)
-        metadata = json.dumps({item.key: item.value for item in model.metadata_props}).encode()
+        metadata = json.dumps(_metadata(model)).encode()
         plan = _build(convert_float_to_float16(model, op_block_list=[]))
         with atomic_write(path) as file:
             file.write(len(metadata).to_bytes(4, "little") + metadata + plan)
     return path
+
+
+def task_of(onnx_path):
+    import onnx
+
+    return _metadata(onnx.load(onnx_path)).get("task", "detect")
 
 
 def load_ultralytics(onnx_path, on_gpu=None, task="detect"):
@@ -46,6 +52,10 @@ def load_ultralytics(onnx_path, on_gpu=None, task="detect"):
     from ultralytics import YOLO
 
     return YOLO(str(stock_engine(onnx_path) if on_gpu else onnx_path), task=task)
+
+
+def _metadata(model):
+    return {item.key: item.value for item in model.metadata_props}
 
 
 def _build(model):
