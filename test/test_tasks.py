@@ -58,6 +58,10 @@ def expected_of(name):
     return json.loads(data_path(f"expected/{name}.json").read_text())
 
 
+def sure_of(records):
+    return [record for record in records if record["score"] > CONFIDENCE + SCORE_TOLERANCE]
+
+
 def corner_gaps(corners, record):
     """For each oriented box, how far its farthest corner is from the record's."""
     return np.linalg.norm(corners[:, :, None] - np.array(record["corners"]), axis=3).min(axis=1).max(axis=1)
@@ -82,7 +86,7 @@ def mask_iou(found, index, record):
 
 
 def assert_as_expected(found, labels, expected, pixels):
-    sure = [record for record in expected if record["score"] > CONFIDENCE + SCORE_TOLERANCE]
+    sure = sure_of(expected)
     if found.xywhr is not None:
         matched = set()
         for record in expected:
@@ -123,7 +127,7 @@ def test_expected_results(name, detector_of, backend):
 
 def test_noise_in_the_weights_as_small_as_fp16s_rounding_moves_only_the_square_box():
     settings, frame = Settings(model=data_path(f"onnx/{ORIENTED}.onnx")), read_image(picture_path(HARBOUR))
-    records = [one for one in expected_of(ORIENTED)[HARBOUR] if one["score"] > CONFIDENCE + SCORE_TOLERANCE]
+    records = sure_of(expected_of(ORIENTED)[HARBOUR])
     gaps = [
         [corner_gaps(found.corners, record).min() for record in records]
         for found in with_noisy_weights(settings, frame, 4)
@@ -221,7 +225,7 @@ def test_fp16_moves_the_harbours_scores_no_more_than_in_the_stock_engine_of_the_
     random, pictures = np.random.default_rng(0), [cv2.imread(str(picture_path(HARBOUR))) for _ in range(24)]
     for picture in pictures:
         picture.ravel()[random.integers(0, picture.size, 3000)] ^= 1
-    records = [one for one in expected_of(ORIENTED)[HARBOUR] if one["score"] > CONFIDENCE + SCORE_TOLERANCE]
+    records = sure_of(expected_of(ORIENTED)[HARBOUR])
 
     def scores(model, backend):
         with Detector(model, backend=backend, confidence_threshold=0.1) as detector:
