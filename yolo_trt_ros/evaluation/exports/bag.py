@@ -86,9 +86,8 @@ def _write_run(write: Write, run: Run) -> None:
 
 
 def _write_frame(write: Write, run: Run, position: int, masks: memoryview | None = None) -> None:
-    header, found = run.header(position), run.detections(position)
-    if found.track_ids is not None:
-        found = run.boxes[_published_rows(run, position)]
+    header, is_tracked = run.header(position), run.boxes.track_ids is not None
+    found = run.boxes[_published_rows(run, position)] if is_tracked else run.detections(position)
     opening, time = _opening(header), header.log_time_ns
     write(TOPIC, DETECTIONS, time, pack_detections_2d(*opening, found, run.info.labels))
     if found.keypoints is not None:
